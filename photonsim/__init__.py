@@ -1,0 +1,54 @@
+"""A simulator and digital twin for photonic neural networks.
+
+Names load on first use, so that a command that needs no torch never imports it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from photonsim import init as init
+    from photonsim import models as models
+    from photonsim import nn as nn
+    from photonsim import studies as studies
+    from photonsim import training as training
+    from photonsim.bench import Bench as Bench
+    from photonsim.bench import SimulatedBench as SimulatedBench
+    from photonsim.chip import Chip as Chip
+    from photonsim.chip.die import Die as Die
+    from photonsim.errors import InputError as InputError
+    from photonsim.network import advance as advance
+    from photonsim.network import compile as compile
+    from photonsim.network import fit_ranges as fit_ranges
+    from photonsim.network import load_runtime as load_runtime
+    from photonsim.network import save_runtime as save_runtime
+    from photonsim.network import summary as summary
+    from photonsim.report import write_report as write_report
+
+_PACKAGES = ["devices", "init", "models", "nn", "studies", "training"]
+_HOMES = {
+    "Bench": "bench",
+    "SimulatedBench": "bench",
+    "Chip": "chip",
+    "Die": "chip.die",
+    "InputError": "errors",
+    "advance": "network",
+    "compile": "network",
+    "fit_ranges": "network",
+    "load_runtime": "network",
+    "save_runtime": "network",
+    "summary": "network",
+    "write_report": "report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"photonsim.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"photonsim.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'photonsim' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*_PACKAGES, *_HOMES]

@@ -1,0 +1,130 @@
+"""A chip is a datasheet: nominal values and tolerances, in physical units."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from photonsim.chip import parts
+from photonsim.chip.fields import IMPAIRMENTS, Causes, Impairment
+from photonsim.config import Spec, locate, merged, preset_names, read_yaml, suggestion, validate
+from photonsim.errors import InputError
+
+if TYPE_CHECKING:
+    from photonsim.chip.die import Die
+
+# A wheel carries the presets inside the package; a checkout keeps them in devices/.
+_PACKAGED = Path(__file__).with_name("presets")
+PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "devices"
+
+
+class Chip(Spec):
+    """One design of photonic processor. Load it with `Chip.load`."""
+
+    name: str = Field("chip", description="Its name in reports; by default, that of its file.")
+    description: str = ""
+    cores: int = Field(1, ge=1, le=64, description="Weight banks, on which the tiles of a layer take turns.")
+    symbol_rate_gbd: float = Field(5.0, ge=1e-12, le=1e3, description="Input vectors a second, for each core.")
+    readout: Literal["adc", "analog"] = Field("adc", description="An ADC after each tile, or an integrator.")
+    laser: parts.Laser = parts.Laser()
+    modulator: parts.Modulator = parts.Modulator()
+    link: parts.Link = parts.Link()
+    bank: parts.BehavioralBank = parts.BehavioralBank()
+    detector: parts.Detector = parts.Detector()
+    dac: parts.Dac = parts.Dac()
+    adc: parts.Adc = parts.Adc()
+    calibration: parts.Calibration = parts.Calibration()
+    drift: parts.Drift = parts.Drift()
+    disabled: tuple[Impairment, ...] = Field((), description="Impairments that are switched off.")
+
+    @field_validator("disabled")
+    @classmethod
+    def _in_order(cls, names: tuple[Impairment, ...]) -> tuple[Impairment, ...]:
+        return tuple(name for name in IMPAIRMENTS if name in names)
+
+    @classmethod
+    def load(cls, name_or_path: str | Path, overrides: Mapping[str, Any] | None = None) -> Self:
+        """A preset or a YAML file, with overrides such as `{"laser.power_mw": 5}`."""
+        path = locate(name_or_path, PRESETS, "chip")
+        source = f"{name_or_path} with its overrides" if overrides else name_or_path
+        return validate(cls, merged(_fields(path, ()), overrides or {}), source)
+
+    @staticmethod
+    def presets() -> list[str]:
+        return preset_names(PRESETS)
+
+    def override(self, overrides: Mapping[str, Any]) -> Self:
+        """The same chip with some fields changed."""
+        return validate(type(self), merged(self.model_dump(), overrides), f"overrides of chip {self.name}")
+
+    def only(self, *impairments: str) -> Self:
+        """The same chip with all other impairments off."""
+        return self.override({"disabled": sorted(set(IMPAIRMENTS) - _known(impairments))})
+
+    def without(self, *impairments: str) -> Self:
+        """The same chip with these impairments off."""
+        return self.override({"disabled": sorted({*self.disabled, *_known(impairments)})})
+
+    def fabricate(self, seed: int = 0) -> "Die":
+        """One copy of the chip. A seed draws the same devices, whichever impairments are on."""
+        from photonsim.chip.die import Die
+
+        return Die.fabricate(self, seed)
+
+    def nominal(self) -> "Die":
+        """A die with every device exactly as the datasheet has it."""
+        from photonsim.chip.die import Die
+
+        return Die.nominal(self)
+
+    @property
+    def active(self) -> "Chip":
+        """The figures that the physics uses: the causes of disabled impairments made harmless."""
+        return _harmless(self, (*self.disabled, "adc") if self.readout == "analog" else self.disabled)
+
+    @property
+    def impairments(self) -> tuple[Impairment, ...]:
+        """The impairments that are on and have a cause. Shot noise needs none."""
+        active = self.active
+        return tuple(
+            name
+            for name in IMPAIRMENTS
+            if name not in self.disabled and (name == "shot" or _harmless(active, (name,)) != active)
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _harmless(chip: Chip, impairments: tuple[Impairment, ...]) -> Chip:
+    def mended(part: Spec) -> Spec:
+        changes = {
+            name: mark.harmless
+            for name, field in type(part).model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Causes) and mark.impairment in impairments
+        }
+        return part.model_copy(update=changes)
+
+    return chip.model_copy(update={name: mended(part) for name, part in chip if isinstance(part, Spec)})
+
+
+def _known(impairments: Iterable[str]) -> set[str]:
+    for name in impairments:
+        if name not in IMPAIRMENTS:
+            raise InputError(f"unknown impairment {name!r}; {suggestion(name, IMPAIRMENTS)}")
+    return set(impairments)
+
+
+def _fields(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """The fields of a chip file, laid over those of the file that it `extends`."""
+    if path.resolve() in children:
+        raise InputError(f"{path}: extends: the files extend each other in a circle")
+    fields = {"name": path.stem, "description": "", **read_yaml(path)}
+    base = {}
+    if (parent := fields.pop("extends", None)) is not None:
+        try:
+            base = _fields(locate(str(parent), PRESETS, "chip", path.parent), (*children, path.resolve()))
+        except InputError as error:
+            raise InputError(f"{path}: extends: {error}") from None
+    return merged(base, fields)

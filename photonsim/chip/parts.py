@@ -1,0 +1,109 @@
+"""The sections of a datasheet that every kind of bank shares. The defaults are assumed figures."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from photonsim.chip.fields import Bits, Causes, Fraction
+from photonsim.config import Spec
+
+
+class Laser(Spec):
+    power_mw: float = Field(10.0, ge=1e-9, le=1e5, description="Power of each wavelength channel.")
+    rin_db_per_hz: Annotated[float | None, Causes("rin", None)] = Field(
+        -150.0, ge=-300, le=-80, description="Relative intensity noise; null for none."
+    )
+
+
+class Modulator(Spec):
+    v_pi_v: float = Field(3.0, ge=1e-3, le=1e3, description="Voltage from the null to the peak.")
+    v_null_v: float = Field(0.0, ge=-1e3, le=1e3, description="Voltage of the null.")
+    insertion_loss_db: float = Field(3.0, ge=0, le=100, description="Loss at the peak.")
+    extinction_db: Annotated[float | None, Causes("modulator", None)] = Field(
+        30.0, ge=1, le=300, description="Peak over null power; null for perfect."
+    )
+    v_pi_spread: Annotated[float, Causes("modulator")] = Field(
+        0.02, ge=0, le=0.2, description="Relative rms scatter of V_π between modulators."
+    )
+    null_spread: Annotated[Fraction, Causes("modulator")] = Field(
+        0.02, description="Rms scatter of the null between modulators, in units of V_π."
+    )
+    bias_error: Annotated[Fraction, Causes("modulator")] = Field(
+        0.001, description="Rms distance from the null that a calibrated bias leaves, in units of V_π."
+    )
+
+
+class Link(Spec):
+    path_loss_db: float = Field(3.0, ge=0, le=100, description="Loss from a modulator to the splitter.")
+
+
+class Detector(Spec):
+    responsivity_a_per_w: float = Field(0.9, ge=1e-3, le=1e3, description="Current for each watt of light.")
+    responsivity_spread: Annotated[float, Causes("weights")] = Field(
+        0.01, ge=0, le=0.2, description="Relative rms scatter of responsivity between rows."
+    )
+    bandwidth_ghz: float = Field(5.0, ge=1e-12, le=1e3, description="Noise bandwidth of the receiver.")
+    thermal_noise_pa_per_sqrt_hz: Annotated[float, Causes("thermal")] = Field(
+        15.0, ge=0, le=1e9, description="Input-referred noise of the receiver."
+    )
+    dark_current_na: Annotated[float, Causes("shot")] = Field(
+        10.0, ge=0, le=1e9, description="Dark current of a pair of diodes, both together."
+    )
+
+
+class Dac(Spec):
+    bits: Annotated[Bits, Causes("dac", None)] = Field(8, description="Input resolution; null for perfect.")
+
+
+class Adc(Spec):
+    bits: Annotated[Bits, Causes("adc", None)] = Field(8, description="Output resolution; null for perfect.")
+
+
+class Calibration(Spec):
+    enabled: bool = Field(True, description="If false, a die with no twin is programmed from the datasheet.")
+    error_rms: Annotated[Fraction, Causes("calibration")] = Field(
+        0.005, description="Rms error that calibration leaves on uniform random weights in [−1, 1]."
+    )
+
+
+class Drift(Spec):
+    offset_k: Annotated[float, Causes("drift")] = Field(
+        0.0, ge=-200, le=200, description="Change of temperature between calibration and time 0."
+    )
+    rate_k_per_h: Annotated[float, Causes("drift")] = Field(0.0, description="Steady warming from time 0.")
+    wander_k: Annotated[float, Causes("drift")] = Field(
+        0.001, ge=0, le=200, description="Rms random wander of the temperature about its mean."
+    )
+    wander_time_s: float = Field(600.0, gt=0, description="Correlation time of the wander.")
+
+
+class BankLayout(Spec):
+    """What each kind of weight bank states."""
+
+    inputs: int = Field(16, ge=1, le=1024, description="Wavelength channels: the inputs of a tile.")
+    outputs: int = Field(16, ge=1, le=1024, description="Rows, each with a detector: the outputs of a tile.")
+    weight_range: float = Field(0.7, ge=0.01, le=1, description="The transmission that a weight of 1 stands for.")
+    settle_time_us: float = Field(10.0, ge=0, description="Time to load a tile.")
+
+
+class BehavioralBank(BankLayout):
+    """Cells with a gain, an offset and crosstalk, and no particular circuit."""
+
+    kind: str = Field("behavioral", pattern="^behavioral$")
+    bits: Annotated[Bits, Causes("weights", None)] = Field(10, description="Resolution of a cell's control.")
+    gain_spread: Annotated[Fraction, Causes("weights")] = Field(0.1, description="Relative rms scatter of gain.")
+    offset_spread: Annotated[Fraction, Causes("weights")] = Field(
+        0.05, description="Rms scatter of offset, in units of the weight range."
+    )
+    programming_noise: Annotated[Fraction, Causes("weights")] = Field(
+        0.0, description="Rms error drawn anew whenever a tile is loaded, in units of the weight range."
+    )
+    crosstalk: Annotated[float, Causes("crosstalk")] = Field(
+        0.02, ge=0, le=0.25, description="Share of a cell's weight that each neighbour in its row takes on."
+    )
+    crosstalk_spread: Annotated[Fraction, Causes("crosstalk")] = Field(
+        0.05, description="Relative rms scatter of crosstalk. Calibration finds only the mean."
+    )
+    drift_per_k: Annotated[float, Causes("drift")] = Field(
+        0.05, description="Shift of every weight with temperature, in units of the weight range."
+    )
