@@ -84,7 +84,9 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
@@ -137,7 +139,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
     data = _parse(content, path)
     if not isinstance(data, dict):
-        raise InputError(f"{path}: " + ("is empty" if data is None else "should be YAML of 'field: value' lines"))
+        raise InputError(
+            f"{path}: " + ("is empty" if data is None else "should be YAML of 'field: value' lines")
+        )
     return data
 
 
@@ -152,7 +156,9 @@ def locate(name_or_path: str | Path, presets: Path, kind: str, beside: Path = Pa
         return presets / f"{name_or_path}.yaml"
     path = beside / Path(name_or_path).expanduser()
     if not path.exists():
-        raise InputError(f"{path}: no such file, and no such {kind} preset; {suggestion(name_or_path, names)}")
+        raise InputError(
+            f"{path}: no such file, and no such {kind} preset; {suggestion(name_or_path, names)}"
+        )
     return path
 
 

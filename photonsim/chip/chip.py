@@ -26,7 +26,9 @@ class Chip(Spec):
     name: str = Field("chip", description="Its name in reports; by default, that of its file.")
     description: str = ""
     cores: int = Field(1, ge=1, le=64, description="Weight banks, on which the tiles of a layer take turns.")
-    symbol_rate_gbd: float = Field(5.0, ge=1e-12, le=1e3, description="Input vectors a second, for each core.")
+    symbol_rate_gbd: float = Field(
+        5.0, ge=1e-12, le=1e3, description="Input vectors a second, for each core."
+    )
     readout: Literal["adc", "analog"] = Field("adc", description="An ADC after each tile, or an integrator.")
     laser: parts.Laser = parts.Laser()
     modulator: parts.Modulator = parts.Modulator()

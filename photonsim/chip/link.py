@@ -32,8 +32,11 @@ class Noise:
         chip = chip.active
         unit_a, bandwidth_hz = unit_current_a(chip), chip.detector.bandwidth_ghz * 1e9
         dark = detector.thermal_noise_variance(
-            density_a_per_sqrt_hz=chip.detector.thermal_noise_pa_per_sqrt_hz * 1e-12, bandwidth_hz=bandwidth_hz
-        ) + detector.shot_noise_variance(current_a=chip.detector.dark_current_na * 1e-9, bandwidth_hz=bandwidth_hz)
+            density_a_per_sqrt_hz=chip.detector.thermal_noise_pa_per_sqrt_hz * 1e-12,
+            bandwidth_hz=bandwidth_hz,
+        ) + detector.shot_noise_variance(
+            current_a=chip.detector.dark_current_na * 1e-9, bandwidth_hz=bandwidth_hz
+        )
         shot = rin = 0.0
         if "shot" not in chip.disabled:
             shot = detector.shot_noise_variance(current_a=unit_a, bandwidth_hz=bandwidth_hz)

@@ -60,7 +60,9 @@ class Adc(Spec):
 
 
 class Calibration(Spec):
-    enabled: bool = Field(True, description="If false, a die with no twin is programmed from the datasheet.")
+    enabled: Annotated[bool, Causes("calibration", True)] = Field(
+        True, description="If false, a die with no twin is programmed from the datasheet."
+    )
     error_rms: Annotated[Fraction, Causes("calibration")] = Field(
         0.005, description="Rms error that calibration leaves on uniform random weights in [−1, 1]."
     )
@@ -82,7 +84,9 @@ class BankLayout(Spec):
 
     inputs: int = Field(16, ge=1, le=1024, description="Wavelength channels: the inputs of a tile.")
     outputs: int = Field(16, ge=1, le=1024, description="Rows, each with a detector: the outputs of a tile.")
-    weight_range: float = Field(0.7, ge=0.01, le=1, description="The transmission that a weight of 1 stands for.")
+    weight_range: float = Field(
+        0.7, ge=0.01, le=1, description="The transmission that a weight of 1 stands for."
+    )
     settle_time_us: float = Field(10.0, ge=0, description="Time to load a tile.")
 
 
@@ -91,7 +95,9 @@ class BehavioralBank(BankLayout):
 
     kind: str = Field("behavioral", pattern="^behavioral$")
     bits: Annotated[Bits, Causes("weights", None)] = Field(10, description="Resolution of a cell's control.")
-    gain_spread: Annotated[Fraction, Causes("weights")] = Field(0.1, description="Relative rms scatter of gain.")
+    gain_spread: Annotated[Fraction, Causes("weights")] = Field(
+        0.1, description="Relative rms scatter of gain."
+    )
     offset_spread: Annotated[Fraction, Causes("weights")] = Field(
         0.05, description="Rms scatter of offset, in units of the weight range."
     )

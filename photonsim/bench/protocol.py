@@ -1,0 +1,62 @@
+"""The operations of a bench."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self, runtime_checkable
+
+from torch import Tensor
+
+from photonsim.chip import Chip
+from photonsim.chip.banks import KINDS
+from photonsim.errors import InputError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The least and the greatest value that a bench may be sent."""
+
+    controls: tuple[float, float]
+    bias_v: tuple[float, float]
+    drive_v: tuple[float, float]
+
+    @classmethod
+    def of(cls, chip: Chip) -> Self:
+        """Room for any bias point, and for a sweep over a whole period."""
+        null_v, swing_v = chip.modulator.v_null_v, 2 * chip.modulator.v_pi_v
+        controls = KINDS[chip.bank.kind].control_limits(chip)
+        return cls(controls, (null_v - swing_v, null_v + swing_v), (-swing_v, swing_v))
+
+    def check(self, name: str, values: Tensor, shape: tuple[int, ...]) -> None:
+        """Refuse values for the limit `name` that have the wrong shape, lie outside it, or are NaN."""
+        if values.shape != shape:
+            raise InputError(f"{name} needs the shape {shape}, not {tuple(values.shape)}")
+        least, greatest = getattr(self, name)
+        if (outside := ~((values >= least) & (values <= greatest))).any():
+            raise InputError(
+                f"{name} of {values[outside][0]:.6g} is outside the bench's limits, {least:g} to {greatest:g}"
+            )
+
+
+@runtime_checkable
+class Bench(Protocol):
+    """A die and its instruments. Each operation acts on all cores at once."""
+
+    chip: Chip
+    limits: Limits
+
+    def set_controls(self, controls: Tensor) -> None:
+        """Set each weight's control, shape (cores, outputs, inputs), and wait for the bank to settle."""
+
+    def set_bias(self, bias_v: Tensor) -> None:
+        """Set each input modulator's bias, shape (cores, inputs)."""
+
+    def set_gain(self, full_scale_a: float) -> None:
+        """Set the readout gain, as the photocurrent that fills the ADC."""
+
+    def send(self, drive_v: Tensor) -> Tensor:
+        """Send symbols (symbols, cores, inputs) on top of the bias; read amperes (symbols, cores, outputs)."""
+
+    def time_s(self) -> float:
+        """The time on the bench's clock."""
+
+    def make_safe(self) -> None:
+        """Put every output in a state that can be left alone."""

@@ -1,0 +1,89 @@
+"""A bench that follows each symbol from laser to ADC, in watts and amperes. The fast path is tested against it."""
+
+import torch
+from torch import Tensor
+
+from photonsim.bench.protocol import Limits
+from photonsim.chip import link
+from photonsim.chip.die import Die
+from photonsim.chip.modulators import Modulators
+from photonsim.devices import converter, detector, laser, modulator
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+
+
+class SimulatedBench:
+    """A `Bench` around a simulated die. Its clock moves as it settles and sends, and with `advance`."""
+
+    def __init__(self, die: Die, seed: int = 0) -> None:
+        if not isinstance(die, Die):
+            raise InputError(
+                f"a SimulatedBench takes a Die, not a {type(die).__name__}: use chip.fabricate(seed)"
+            )
+        self.die, self.chip, self.limits = die, die.chip, Limits.of(die.chip)
+        self.noise = streams.generator("bench", die.seed, seed)
+        self._full_scale_a = link.unit_current_a(self.chip) * self.chip.bank.inputs
+        self.make_safe()
+
+    def set_controls(self, controls: Tensor) -> None:
+        self.limits.check("controls", controls, self._controls.shape)
+        controls = controls.detach().to(self._controls, copy=True)
+        jittered = self.die.bank(controls).jittered(controls, self.noise)
+        self._controls = controls if jittered is None else jittered
+        self.advance(self.chip.bank.settle_time_us * 1e-6)
+
+    def set_bias(self, bias_v: Tensor) -> None:
+        self.limits.check("bias_v", bias_v, self._bias_v.shape)
+        self._bias_v = bias_v.detach().to(self._bias_v, copy=True)
+
+    def set_gain(self, full_scale_a: float) -> None:
+        if not 0 < full_scale_a < float("inf"):
+            raise InputError(f"the readout's full scale must be a positive current, not {full_scale_a} A")
+        self._full_scale_a = full_scale_a
+
+    def send(self, drive_v: Tensor) -> Tensor:
+        self.limits.check("drive_v", drive_v, (*drive_v.shape[:1], *self._bias_v.shape))
+        chip = self.chip.active
+        bandwidth_hz = chip.detector.bandwidth_ghz * 1e9
+        emitted_w = laser.emitted_power_w(
+            power_w=chip.laser.power_mw * 1e-3,
+            rin_db_per_hz=chip.laser.rin_db_per_hz,
+            bandwidth_hz=bandwidth_hz,
+            noise=streams.normal(drive_v.shape, self.noise),
+        )
+        row_w = link.row_share(chip) * modulator.output_power_w(
+            power_in_w=emitted_w,
+            voltage_v=self._bias_v + drive_v.cpu(),
+            insertion_loss_db=chip.modulator.insertion_loss_db,
+            **Modulators.of(self.die, "input")._asdict(),
+        )
+        weight, total = self.die.bank(self._controls).respond(self._controls[None])
+        plus, minus = (((1 if total is None else total) + sign * weight)[0] / 2 for sign in (1, -1))
+        shot, thermal = streams.normal((2, len(drive_v), *plus.shape[:2]), self.noise)
+        current_a = detector.balanced_current_a(
+            plus_w=torch.einsum("sci,coi->sco", row_w, plus),
+            minus_w=torch.einsum("sci,coi->sco", row_w, minus),
+            responsivity_a_per_w=chip.detector.responsivity_a_per_w
+            * (1 + self.die.deviations["detector.responsivity"]),
+            dark_current_a=chip.detector.dark_current_na * 1e-9,
+            density_a_per_sqrt_hz=chip.detector.thermal_noise_pa_per_sqrt_hz * 1e-12,
+            bandwidth_hz=bandwidth_hz,
+            shot_noise=0.0 if "shot" in chip.disabled else shot,
+            thermal_noise=thermal,
+        )
+        self.advance(len(drive_v) / (chip.symbol_rate_gbd * 1e9))
+        if chip.adc.bits is None:
+            return current_a
+        return converter.adc(signal=current_a, full_scale=self._full_scale_a, bits=chip.adc.bits)
+
+    def time_s(self) -> float:
+        return self.die.time_s
+
+    def make_safe(self) -> None:
+        cores, bank = self.chip.cores, self.chip.bank
+        self._controls = torch.zeros(cores, bank.outputs, bank.inputs, dtype=torch.float64)
+        self._bias_v = torch.zeros(cores, bank.inputs, dtype=torch.float64)
+
+    def advance(self, seconds: float) -> None:
+        """Let time pass, with the controls held."""
+        self.die = self.die.after(seconds)

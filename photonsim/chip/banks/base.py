@@ -1,0 +1,50 @@
+"""What a kind of weight bank must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from photonsim.chip.chip import Chip
+from photonsim.chip.variation import Variation
+
+
+class Response(NamedTuple):
+    """The shares of each channel's power that reach the two diodes of each row."""
+
+    weight: Tensor  # plus − minus
+    total: Tensor | None  # plus + minus; None where the bank loses no light
+
+
+class Bank(ABC):
+    """The banks of one die, at one temperature. Tensors have the shape (turns, cores, outputs, inputs)."""
+
+    perfectible = False  # whether, with no impairment, it applies exactly the weights asked for
+
+    @abstractmethod
+    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
+        """`chip` has its disabled impairments made harmless; `deviations` set the dtype and the device."""
+
+    @staticmethod
+    @abstractmethod
+    def variations(chip: Chip) -> list[Variation]:
+        """What differs between its devices."""
+
+    @staticmethod
+    @abstractmethod
+    def control_limits(chip: Chip) -> tuple[float, float]:
+        """The least and the greatest value of a control."""
+
+    @abstractmethod
+    def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
+        """Controls that the drivers can set, and that come closest to `weight`. `start` is an earlier answer."""
+
+    @abstractmethod
+    def respond(self, controls: Tensor) -> Response:
+        """What the bank does to light under these controls."""
+
+    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
+        """The controls as one loading of them turns out, or None where every loading is the same."""
+        return None

@@ -1,0 +1,78 @@
+"""A bank with no particular circuit: each cell has a gain and an offset, and leaks into its neighbours.
+
+own_i = gain_i · control_i + offset_i          weight_i = own_i + crosstalk_i · (own_{i−1} + own_{i+1})
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from photonsim.chip.banks.base import Bank, Response
+from photonsim.chip.chip import Chip
+from photonsim.chip.parts import BehavioralBank
+from photonsim.chip.variation import Variation
+from photonsim.devices.converter import adc_steps
+
+
+def _spec(chip: Chip) -> BehavioralBank:
+    assert isinstance(chip.bank, BehavioralBank)
+    return chip.bank
+
+
+class Behavioral(Bank):
+    perfectible = True
+
+    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
+        self.spec = spec = _spec(chip)
+        self.gain = 1 + deviations["cell.gain"]
+        self.offset = (deviations["cell.offset"] + spec.drift_per_k * warming_k) * spec.weight_range
+        crosstalk = (spec.crosstalk * (1 + deviations["cell.crosstalk"])).clamp(0, 0.45)
+        # A tile is handled as one flat run of cells, with no leak between the end of a row and the next.
+        column = torch.arange(spec.inputs, device=crosstalk.device)
+        self.from_left = (crosstalk * (column > 0)).flatten(1)[:, 1:]
+        self.from_right = (crosstalk * (column < spec.inputs - 1)).flatten(1)[:, :-1]
+        # Each round of `solve` shrinks its error by twice the crosstalk; stop well under a control's step.
+        shrink, precision = 2 * float(crosstalk.max()), 2.0 ** -((spec.bits or 21) + 2)
+        self.rounds = max(1, math.ceil(math.log(precision) / math.log(shrink)) - 1) if shrink else 0
+
+    @staticmethod
+    def variations(chip: Chip) -> list[Variation]:
+        spec, error = _spec(chip), chip.calibration.error_rms
+        cells = (chip.cores, spec.outputs, spec.inputs)
+        return [  # gain and offset each leave half of the squared error; uniform weights have variance 1/3
+            Variation("cell.gain", cells, spec.gain_spread, error * math.sqrt(3 / 2)),
+            Variation("cell.offset", cells, spec.offset_spread, error * math.sqrt(1 / 2)),
+            Variation("cell.crosstalk", cells, spec.crosstalk_spread, None),
+        ]
+
+    @staticmethod
+    def control_limits(chip: Chip) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
+        own = weight
+        for _ in range(self.rounds):
+            own = self._plus_leak(weight, own, -1)
+        controls = (own - self.offset).div_(self.gain).clamp_(-1, 1)
+        if self.spec.bits:
+            steps = adc_steps(self.spec.bits)
+            controls.mul_(steps).round_().clamp_(max=steps - 1).div_(steps)
+        return controls
+
+    def respond(self, controls: Tensor) -> Response:
+        own = torch.addcmul(self.offset, self.gain, controls)
+        return Response((self._plus_leak(own, own, 1) if self.rounds else own).clamp_(-1, 1), None)
+
+    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
+        if not self.spec.programming_noise:
+            return None
+        noise = torch.randn(controls.shape, generator=source).to(controls)
+        return controls + noise * (self.spec.programming_noise * self.spec.weight_range)
+
+    def _plus_leak(self, base: Tensor, own: Tensor, sign: int) -> Tensor:
+        result, cells = base.flatten(2).clone(), own.flatten(2)
+        result[..., 1:].addcmul_(self.from_left, cells[..., :-1], value=sign)
+        result[..., :-1].addcmul_(self.from_right, cells[..., 1:], value=sign)
+        return result.view(base.shape)

@@ -1,0 +1,185 @@
+"""A die is one copy of a chip. So is a digital twin: it is what we believe the die to be."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from photonsim import storage
+from photonsim.chip.banks import KINDS, Bank, Response
+from photonsim.chip.chip import Chip
+from photonsim.chip.drift import warming_k
+from photonsim.chip.tiling import Tiling
+from photonsim.chip.variation import Variation, shared_variations
+from photonsim.config import validate
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+
+FORMAT_VERSION = 1
+
+
+def _variations(chip: Chip) -> list[Variation]:
+    return shared_variations(chip.active) + KINDS[chip.bank.kind].variations(chip.active)
+
+
+def _layout(chip: Chip) -> str:
+    return f"{chip.cores} {chip.bank.kind} bank(s) of {chip.bank.outputs}×{chip.bank.inputs}"
+
+
+@dataclass(frozen=True, eq=False)
+class Die:
+    """The actual value of every modulator, cell and detector, as deviations from `chip`, at one time."""
+
+    chip: Chip
+    deviations: Mapping[str, Tensor] = field(repr=False)
+    seed: int = 0
+    time_s: float = 0.0
+
+    @classmethod
+    def fabricate(cls, chip: Chip, seed: int) -> "Die":
+        return cls(
+            chip, {v.name: v.spread * v.draw(seed, "fabrication") for v in _variations(chip)}, int(seed)
+        )
+
+    @classmethod
+    def nominal(cls, chip: Chip) -> "Die":
+        deviations = {v.name: torch.zeros(v.shape, dtype=torch.float64) for v in _variations(chip)}
+        return cls(chip.without("drift"), deviations)
+
+    def twin(self, given: "Die | Chip | None" = None) -> "Die":
+        """The twin to program this die with: the one given, or one with the errors that the chip states."""
+        if given is not None:
+            return checked_twin(given, self.chip)
+        if not self.chip.active.calibration.enabled:
+            return self.chip.nominal()
+        found = {
+            v.name: self.deviations[v.name] + v.residual * v.draw(self.seed, "calibration")
+            for v in _variations(self.chip)
+            if v.residual is not None
+        }
+        nominal = self.chip.nominal()
+        return replace(nominal, deviations={**nominal.deviations, **found}, seed=self.seed)
+
+    def override(self, overrides: Mapping[str, Any]) -> "Die":
+        """The same devices under a changed datasheet. A changed tolerance scales their deviations."""
+        return self._under(self.chip.override(overrides))
+
+    def only(self, *impairments: str) -> "Die":
+        return self._under(self.chip.only(*impairments))
+
+    def without(self, *impairments: str) -> "Die":
+        return self._under(self.chip.without(*impairments))
+
+    def _under(self, chip: Chip) -> "Die":
+        if _layout(chip) != _layout(self.chip):
+            raise InputError(f"this die has {_layout(self.chip)}; for {_layout(chip)}, fabricate another")
+        deviations = dict(self.deviations)
+        for old, new in zip(_variations(self.chip), _variations(chip), strict=True):
+            if new.spread != old.spread:
+                unit = deviations[new.name] / old.spread if old.spread else new.draw(self.seed, "fabrication")
+                deviations[new.name] = new.spread * unit
+        return replace(self, chip=chip, deviations=deviations)
+
+    def after(self, seconds: float) -> "Die":
+        """The die once it has drifted for this long."""
+        if not 0 <= seconds < float("inf"):
+            raise InputError(f"time only moves forward, by a finite step, not by {seconds} s")
+        return replace(self, time_s=self.time_s + seconds)
+
+    @cached_property
+    def warming_k(self) -> float:
+        """Its temperature above that at calibration."""
+        return warming_k(self.chip.active.drift, self.seed, self.time_s)
+
+    @property
+    def flawless(self) -> bool:
+        """Whether it multiplies exactly."""
+        perfect = KINDS[self.chip.bank.kind].perfectible and not self.chip.impairments
+        return perfect and not any(deviation.any() for deviation in self.deviations.values())
+
+    @cached_property
+    def _banks(self) -> dict[tuple[torch.dtype, torch.device], Bank]:
+        return {}
+
+    def bank(self, like: Tensor) -> Bank:
+        """Its weight banks, computing in the dtype and on the device of `like`."""
+        if (key := (like.dtype, like.device)) not in self._banks:
+            with torch.inference_mode(False):
+                deviations = {name: value.to(like) for name, value in self.deviations.items()}
+                self._banks[key] = KINDS[self.chip.bank.kind](self.chip.active, deviations, self.warming_k)
+        return self._banks[key]
+
+    @cached_property
+    def _row_gain(self) -> Tensor:
+        """From a row's transmission to its weight, in which ±1 is the chip's weight range."""
+        return (1 + self.deviations["detector.responsivity"][..., None]) / self.chip.bank.weight_range
+
+    def solve(self, tiles: Tensor, start: Tensor | None = None) -> Tensor:
+        """The controls for weights of shape (turns, cores, outputs, inputs), were this the real die."""
+        return self.bank(tiles).solve(tiles / self._row_gain.to(tiles), start)
+
+    def respond(self, controls: Tensor) -> Response:
+        """The weights that these controls give, detectors included."""
+        weight, total = self.bank(controls).respond(controls)
+        gain = self._row_gain.to(controls)
+        return Response(weight * gain, gain if total is None else total * gain)
+
+    @cached_property
+    def _loadings(self) -> torch.Generator:
+        return streams.generator("die", self.seed, "loadings")
+
+    def realize(self, weights: Tensor, twin: "Die | Chip | None" = None) -> Tensor:
+        """The matrices that the die applies when programmed for `weights`, of shape (..., outputs, inputs).
+
+        Both are in [−1, 1] of the chip's weight range. Matrices of any size are cut into tiles, as a layer
+        is. Gradients pass straight through.
+        """
+        weights = torch.as_tensor(weights)
+        if weights.ndim < 2 or not weights.numel():
+            raise InputError(f"weights need the shape (..., outputs, inputs), not {tuple(weights.shape)}")
+        weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+        if not (largest := float(weights.detach().abs().max())) <= 1 + 1e-6:
+            raise InputError(f"weights must be finite and in [-1, 1], and the largest is {largest:.4g}")
+        matrices = weights.detach().reshape(-1, *weights.shape[-2:])
+        tiling = Tiling.of(matrices, self.chip)
+        controls = self.twin(twin).solve(tiling.cut(matrices))
+        jittered = self.bank(controls).jittered(controls, self._loadings)
+        real = tiling.join(self.respond(controls if jittered is None else jittered).weight).reshape(
+            weights.shape
+        )
+        return real + (weights - weights.detach()) if weights.requires_grad else real
+
+    def save(self, path: str | Path) -> None:
+        header = {"chip": self.chip.model_dump(mode="json"), "seed": self.seed, "time_s": self.time_s}
+        storage.save(path, "die", FORMAT_VERSION, header, self.deviations)
+
+    @classmethod
+    def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> "Die":
+        header, deviations = storage.load(path, "die", FORMAT_VERSION)
+        chip = validate(Chip, header.get("chip"), path)
+        for v in _variations(chip):
+            if (
+                v.name not in deviations
+                or deviations[v.name].shape != v.shape
+                or not deviations[v.name].isfinite().all()
+            ):
+                raise InputError(f"{path}: {v.name} should hold finite values in the shape {v.shape}")
+        return cls(chip, deviations, header["seed"], header["time_s"]).override(overrides or {})
+
+
+def checked_twin(twin: Die | Chip, chip: Chip) -> Die:
+    """`twin` as a die, if it can stand for one of `chip`. A chip stands for its nominal die."""
+    if not isinstance(twin, Die | Chip):
+        raise InputError(
+            f"a twin is a Die or a Chip, not a {type(twin).__name__}; a file opens with Die.load"
+        )
+    twin = twin.nominal() if isinstance(twin, Chip) else twin
+    if _layout(twin.chip) != _layout(chip):
+        raise InputError(f"the twin has {_layout(twin.chip)}, but the hardware has {_layout(chip)}")
+    if twin.chip.bank.weight_range != chip.bank.weight_range:
+        twin = twin.override({"bank.weight_range": chip.bank.weight_range})
+    return twin

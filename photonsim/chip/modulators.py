@@ -1,0 +1,50 @@
+"""The modulators of a die, driven as its twin believes them to be."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from photonsim.devices import converter, modulator
+
+if TYPE_CHECKING:
+    from photonsim.chip.die import Die
+
+_MAX_KNOT_BITS = 12
+
+
+class Modulators(NamedTuple):
+    """One for each input of each core, or one for each output. Tensors have the shape (cores, count)."""
+
+    v_pi_v: Tensor
+    v_null_v: Tensor
+    extinction_db: float | None
+
+    @classmethod
+    def of(cls, die: "Die", role: Literal["input", "activation"]) -> "Modulators":
+        spec = die.chip.active.modulator
+        v_pi_v = spec.v_pi_v * (1 + die.deviations[f"{role}.v_pi"])
+        return cls(v_pi_v, spec.v_null_v + spec.v_pi_v * die.deviations[f"{role}.null"], spec.extinction_db)
+
+    @property
+    def floor(self) -> float:
+        return float(modulator.floor(extinction_db=self.extinction_db))
+
+    def drive_v(self, level: Tensor) -> Tensor:
+        """The voltage above the null that puts the light at `level` between its floor and its peak."""
+        return modulator.predistorted_drive_v(level=level, v_pi_v=self.v_pi_v)
+
+    def transmission(self, voltage_v: Tensor) -> Tensor:
+        return modulator.transmission(voltage_v=voltage_v, **self._asdict())
+
+
+def modulation_errors(die: "Die", twin: "Die") -> Tensor:
+    """Light minus level for each input modulator, at even knots: shape (cores, inputs, knots).
+
+    The knots are the DAC's own levels up to 12 bits, where the table is exact.
+    """
+    real, believed = Modulators.of(die, "input"), Modulators.of(twin, "input")
+    steps = converter.dac_steps(min(die.chip.active.dac.bits or _MAX_KNOT_BITS, _MAX_KNOT_BITS))
+    level = torch.linspace(0, 1, steps + 1, dtype=torch.float64).view(-1, 1, 1)
+    errors = real.transmission(believed.v_null_v + believed.drive_v(level)) - level
+    return errors.permute(1, 2, 0)[..., : steps + 1 if errors.abs().max() > 1e-12 else 0].float().contiguous()

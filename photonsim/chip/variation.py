@@ -1,0 +1,32 @@
+"""How the devices of a die differ from their datasheet, and how well calibration knows them."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from photonsim.chip.chip import Chip
+from photonsim.kernels import streams
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One quantity that each device of a kind has its own value of."""
+
+    name: str
+    shape: tuple[int, ...]
+    spread: float  # rms distance of a device from the datasheet
+    residual: float | None  # rms error of a calibrated twin; None if calibration does not find it at all
+
+    def draw(self, seed: int, purpose: str) -> Tensor:
+        """Standard normal values that depend on nothing but the seed, the name and the purpose."""
+        return streams.normal(self.shape, streams.generator("die", seed, self.name, purpose))
+
+
+def shared_variations(chip: Chip) -> list[Variation]:
+    """Those of the modulators and detectors. Each is relative: to V_π, or to the responsivity."""
+    modulator, rows = chip.modulator, (chip.cores, chip.bank.outputs)
+    return [
+        Variation(f"{role}.{name}", shape, spread, modulator.bias_error)
+        for role, shape in (("input", (chip.cores, chip.bank.inputs)), ("activation", rows))
+        for name, spread in (("v_pi", modulator.v_pi_spread), ("null", modulator.null_spread))
+    ] + [Variation("detector.responsivity", rows, chip.detector.responsivity_spread, 0.0)]

@@ -1,0 +1,1 @@
+"""Inner loops: a plain torch reference for each, and a fused kernel that is tested against it."""

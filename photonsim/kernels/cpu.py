@@ -1,0 +1,275 @@
+"""The tiled multiply, fused for the CPU. `reference.py` says what it computes.
+
+The lanes of a vector are input vectors, LANES of which make a strip. A few strips are turned into light
+once, and stay in cache while the tiles stream past. Four rows of a tile are summed in registers, where
+they take their noise and pass the ADC.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from photonsim.devices.converter import adc_steps, dac_steps
+from photonsim.kernels import simd, threads
+from photonsim.kernels.gaussian import draw, normal, sample_keys
+from photonsim.kernels.job import CLIP_LEVEL, Optics, Reading, Scaling, Windows
+from photonsim.kernels.simd import LANES, Floats, Ints, Vec, Words, floats, fma, inlined, item, load, store
+
+_PANEL_FLOATS = 48_000  # light held at once: well inside a core's second-level cache
+_MAX_STRIPS = 8
+
+
+class _Plan(NamedTuple):
+    """The job's scalars. Light is scaled so that current comes out in ADC codes."""
+
+    count: int
+    features: int
+    groups: int
+    inputs: int
+    outputs: int
+    row_blocks: int
+    column_blocks: int
+    height: int
+    width: int
+    cores: int
+    knots: int
+    strips: int  # in a panel
+    blocks_at_once: int  # row blocks that share one panel of light
+    key: int
+    input_gain: float
+    top_level: float
+    dac_steps: float
+    adc_steps: float
+    codes: float  # for each unit of current
+    rin: float
+    dark: float
+    idle_light: float
+
+
+@inlined
+def _light_up(
+    light: Floats, start: int, used: int, tile: int, table: Floats, knots: Words, draws: Floats, plan: _Plan
+) -> tuple[Vec, Vec]:
+    """Turn a tile's inputs into light, in place: DAC, modulator and laser. A NaN passes through.
+
+    Returns the sum of the light, and the number of inputs that were clipped.
+    """
+    total = clipped = floats(0.0)
+    for k in range(used):
+        level = load(light, start + k * LANES) * plan.input_gain
+        clipped = clipped + simd.greater(level, plan.top_level * CLIP_LEVEL)
+        level = simd.minimum(plan.top_level, simd.maximum(0.0, level))
+        if plan.dac_steps:
+            level = simd.rint(level * plan.dac_steps) * (1 / plan.dac_steps)
+        store(light, start + k * LANES, level)
+        store(knots, k * LANES, simd.to_words(simd.rint(simd.minimum(level, 1.0) * (plan.knots - 1))))
+    curves = tile % plan.cores * plan.width
+    for k in range(used):
+        level = load(light, start + k * LANES)
+        if plan.knots:
+            level = level + simd.gather(table, (curves + k) * plan.knots, knots, k * LANES)
+        level = simd.maximum(0.0, level * normal(draws, k, plan.rin, plan.codes))
+        store(light, start + k * LANES, level)
+        total = total + level
+    return total, clipped
+
+
+@inlined
+def _sum_rows(
+    currents: Floats, light: Floats, start: int, used: int, tiles: Floats, tile: int, rows: int, plan: _Plan
+) -> None:
+    """A tile's weights times its light, four rows at a time."""
+    first = tile * plan.height * plan.width
+    last = first + (rows - 1) * plan.width
+    for row in range(0, rows, 4):
+        w0 = first + row * plan.width
+        w1, w2, w3 = (
+            min(w0 + plan.width, last),
+            min(w0 + 2 * plan.width, last),
+            min(w0 + 3 * plan.width, last),
+        )
+        a = b = c = d = floats(0.0)
+        for k in range(used):
+            x = load(light, start + k * LANES)
+            a, b = fma(x, item(tiles, w0 + k), a), fma(x, item(tiles, w1 + k), b)
+            c, d = fma(x, item(tiles, w2 + k), c), fma(x, item(tiles, w3 + k), d)
+        store(currents, row * LANES, a)
+        store(currents, (row + 1) * LANES, b)
+        store(currents, (row + 2) * LANES, c)
+        store(currents, (row + 3) * LANES, d)
+
+
+@inlined
+def _add(array: Floats, at: int, value: Vec) -> None:
+    store(array, at, load(array, at) + value)
+
+
+@threads.kernel
+def _multiply(
+    share: int, shares: int, source: Floats, places: Ints, taps: Ints, tiles: Floats, shot: Floats, idle: Floats,
+    table: Floats, gain: Floats, bias: Floats, out: Floats, clips: Ints, plan: _Plan,
+) -> None:  # fmt: skip
+    height, width, columns, spots = plan.height, plan.width, plan.column_blocks, len(places)
+    lanes, row_pairs, channel_pairs = plan.strips * LANES, (height + 1) // 2, (width + 1) // 2
+    light, power = simd.workspace(plan.strips * plan.inputs), simd.workspace(plan.strips * columns)
+    sums, variances = simd.workspace(plan.strips * height), simd.workspace(plan.strips * height)
+    currents, draws = simd.workspace(height + 3), simd.workspace(3 * max(row_pairs, channel_pairs))
+    clipped = simd.workspace(2 * plan.strips)
+    keys, knots = np.empty(2 * lanes, np.uint32), np.empty(width * LANES, np.uint32)
+    offsets, targets = np.empty(LANES, np.uint32), np.empty(lanes, np.int64)
+    panels, runs = -(-plan.count // lanes), -(-plan.row_blocks // plan.blocks_at_once)
+    tasks = panels * plan.groups * runs
+    for task in range(tasks * share // shares, tasks * (share + 1) // shares):
+        first, group, run = task // (runs * plan.groups) * lanes, task // runs % plan.groups, task % runs
+        filled = min(lanes, plan.count - first)
+        strips = -(-filled // LANES)
+        first_block = group * plan.row_blocks + run * plan.blocks_at_once
+        light_block = first_block if plan.cores > 1 else group * plan.row_blocks
+        clipped[:] = 0
+
+        for strip in range(strips):
+            first_sample, spot = divmod(first + strip * LANES, spots)
+            sample = first_sample
+            for lane in range(LANES):
+                at = strip * LANES + lane
+                offsets[lane] = (sample - first_sample) * plan.features + item(places, spot)
+                targets[at] = (sample * plan.groups + group) * plan.outputs * spots + spot
+                pair = sample_keys(np.uint64(plan.key), np.uint64(first + at))
+                keys[at + strip * LANES], keys[at + (strip + 1) * LANES] = pair
+                if at + 1 < filled:  # spare lanes repeat the last vector
+                    sample, spot = (sample, spot + 1) if spot + 1 < spots else (sample + 1, 0)
+            for k in range(plan.inputs):
+                start = first_sample * plan.features + item(taps, group * plan.inputs + k)
+                store(light, (strip * plan.inputs + k) * LANES, simd.gather(source, start, offsets, 0))
+            for column in range(columns):
+                tile, used = light_block * columns + column, min(width, plan.inputs - column * width)
+                start = (strip * plan.inputs + column * width) * LANES
+                if plan.rin:
+                    draw(draws, keys, strip, 2 * tile * channel_pairs, (used + 1) // 2)
+                total, more = _light_up(light, start, used, tile, table, knots, draws, plan)
+                total = total + (plan.idle_light if used < width else 0.0)
+                store(power, (strip * columns + column) * LANES, total * plan.codes)
+                _add(clipped, strip * LANES, more)
+
+        for block in range(
+            first_block, min(first_block + plan.blocks_at_once, (group + 1) * plan.row_blocks)
+        ):
+            first_row = block % plan.row_blocks * height
+            rows = min(height, plan.outputs - first_row)
+            sums[:] = 0
+            if not plan.adc_steps:
+                variances[:] = 0
+            for column in range(columns):
+                tile, used = block * columns + column, min(width, plan.inputs - column * width)
+                for strip in range(strips):
+                    start, at = (strip * plan.inputs + column * width) * LANES, strip * height * LANES
+                    _sum_rows(currents, light, start, used, tiles, tile, rows, plan)
+                    for row in range(rows if used < width else 0):
+                        _add(currents, row * LANES, floats(item(idle, block * height + row)) * plan.codes)
+                    lit, more = load(power, (strip * columns + column) * LANES), floats(0.0)
+                    if plan.adc_steps:
+                        draw(draws, keys, strip, 2 * tile * row_pairs + 1, (rows + 1) // 2)
+                    for row in range(rows):
+                        current = load(currents, row * LANES)
+                        variance = fma(lit, item(shot, tile * height + row), plan.dark)
+                        if plan.adc_steps:
+                            current = normal(draws, row, variance, current)
+                            more = more + simd.greater(simd.absolute(current), plan.adc_steps)
+                            current = simd.minimum(plan.adc_steps - 1, simd.maximum(-plan.adc_steps, current))
+                            current = simd.rint(current)
+                        else:
+                            _add(variances, at + row * LANES, variance)
+                        _add(sums, at + row * LANES, current)
+                    _add(clipped, lanes + strip * LANES, more)
+
+            for strip in range(strips):
+                lane, real = strip * LANES, min(LANES, filled - strip * LANES)
+                side_by_side = real == LANES and targets[lane + LANES - 1] - targets[lane] == LANES - 1
+                if not plan.adc_steps:
+                    draw(draws, keys, strip, 2 * block * row_pairs + 1, (rows + 1) // 2)
+                for row in range(rows):
+                    n, at = group * plan.outputs + first_row + row, (strip * height + row) * LANES
+                    value = load(sums, at)
+                    if not plan.adc_steps:
+                        value = normal(draws, row, load(variances, at), value)
+                    value = fma(value, item(gain, n) * (1 / plan.codes), item(bias, n))
+                    if side_by_side:
+                        store(out, item(targets, lane) + (first_row + row) * spots, value)
+                    else:
+                        store(sums, at, value)
+                for k in range(0 if side_by_side else real):
+                    target, at = item(targets, lane + k) + first_row * spots, strip * height * LANES + k
+                    for row in range(rows):
+                        out[np.uint64(target + row * spots)] = item(sums, at + row * LANES)
+
+        for lane in range(filled):
+            clips[2 * share] += int(item(clipped, lane)) if run == 0 else 0
+            clips[2 * share + 1] += int(item(clipped, lanes + lane))
+
+
+@threads.parallel_kernel
+def _multiply_in_parallel(
+    shares: int, source: Floats, places: Ints, taps: Ints, tiles: Floats, shot: Floats, idle: Floats,
+    table: Floats, gain: Floats, bias: Floats, out: Floats, clips: Ints, plan: _Plan,
+) -> None:  # fmt: skip
+    for share in numba.prange(shares):
+        _multiply(
+            np.int64(share),
+            shares,
+            source,
+            places,
+            taps,
+            tiles,
+            shot,
+            idle,
+            table,
+            gain,
+            bias,
+            out,
+            clips,
+            plan,
+        )
+
+
+def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Reading:
+    groups, row_blocks, column_blocks, height, width = optics.tiles.shape
+    (samples, features), count = windows.source.shape, windows.count
+    inputs, outputs = windows.taps.shape[1], scaling.gain.shape[1]
+    cores, _, knots = optics.modulation.shape
+
+    all_strips = max(1, -(-count // LANES))
+    shares = threads.threads_for(all_strips * LANES * groups * inputs * (outputs + 32))
+    strips = max(1, min(_MAX_STRIPS, _PANEL_FLOATS // (inputs * LANES), all_strips * groups // shares))
+    panels = -(-all_strips // strips)
+    strips = -(-all_strips // panels)
+    runs = shares if panels * groups % shares and panels * groups < 4 * shares else 1
+    steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
+    codes = steps / scaling.adc_range if steps else 1.0
+    plan = _Plan(
+        count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots, strips,
+        blocks_at_once=1 if cores > 1 else -(-row_blocks // runs),
+        key=key,
+        input_gain=float(scaling.input_gain),
+        top_level=1.0 if scaling.saturates else np.inf,
+        dac_steps=float(dac_steps(scaling.dac_bits) if scaling.dac_bits else 0),
+        adc_steps=float(steps),
+        codes=codes,
+        rin=optics.rin * codes**2,
+        dark=optics.dark * codes**2,
+        idle_light=optics.idle_light * codes,
+    )  # fmt: skip
+    out = windows.source.new_empty(samples, groups * outputs, len(windows.places))
+    tensors = (
+        *windows,
+        optics.tiles,
+        optics.shot,
+        optics.idle_current,
+        optics.modulation,
+        scaling.gain,
+        scaling.bias,
+        out,
+    )
+    clips = np.zeros(2 * shares, np.int64)
+    threads.run(_multiply, _multiply_in_parallel, shares, *(t.numpy().ravel() for t in tensors), clips, plan)
+    return Reading(out, int(clips[0::2].sum()), int(clips[1::2].sum()))

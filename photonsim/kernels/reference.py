@@ -1,0 +1,66 @@
+"""The tiled multiply in plain torch. It defines what the fused kernel must do, and runs on any device."""
+
+import torch
+from torch import Tensor
+
+from photonsim.devices import converter
+from photonsim.kernels.gaussian import reference_normals
+from photonsim.kernels.job import CLIP_LEVEL, Optics, Reading, Scaling, Windows
+
+
+def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Reading:
+    groups, row_blocks, column_blocks, height, width = optics.tiles.shape
+    inputs, outputs = windows.taps.shape[1], scaling.gain.shape[1]
+    cores, _, knots = optics.modulation.shape
+    device, count = windows.source.device, windows.count
+
+    def normals(stream: int, blocks: Tensor, size: int) -> Tensor:
+        """`size` draws for each block and sample. RIN takes the even counters, and detectors the odd."""
+        pairs = (size + 1) // 2
+        counters = 2 * (blocks.reshape(-1, 1) * pairs + torch.arange(pairs, device=device)) + stream
+        return reference_normals(key, count, counters.flatten()).view(count, *blocks.shape, 2 * pairs)[
+            ..., :size
+        ]
+
+    # Axes below: sample, group, row block, and a tile's inputs or outputs.
+    blocks = torch.arange(groups * row_blocks, device=device).view(groups, row_blocks)
+    sources = blocks if cores > 1 else blocks[:, :1]  # on one core, all row blocks are given the same light
+    real = torch.arange(row_blocks * height, device=device).view(row_blocks, height) < outputs
+    total = variance = windows.source.new_zeros(count, groups, row_blocks, height)
+    clipped_inputs = clipped_sums = 0
+    for column in range(column_blocks):
+        taps = windows.taps[:, None, column * width : (column + 1) * width]
+        used, tile, source_tile = (
+            taps.shape[-1],
+            blocks * column_blocks + column,
+            sources * column_blocks + column,
+        )
+        light = (windows.vectors(torch.arange(count, device=device), taps) * scaling.input_gain).clamp(min=0)
+        if scaling.saturates:
+            clipped_inputs += int((light > CLIP_LEVEL).sum())
+            light = light.clamp(max=1)
+        if scaling.dac_bits:
+            light = converter.dac(level=light, bits=scaling.dac_bits)
+        if knots:
+            knot = (light.nan_to_num().clamp(0, 1) * (knots - 1)).round().long()
+            light = light + optics.modulation[source_tile[..., None] % cores, torch.arange(used), knot]
+        light = (light * (1 + optics.rin**0.5 * normals(0, source_tile, width)[..., :used])).clamp(min=0)
+
+        weights = optics.tiles[:, :, column, :, :used]
+        current = torch.einsum("sgri,groi->sgro", light.expand(-1, -1, row_blocks, -1), weights)
+        power = light.sum(-1, keepdim=True)
+        if (column + 1) * width >= inputs:
+            current, power = current + optics.idle_current, power + optics.idle_light
+        tile_variance = optics.dark + optics.shot[:, :, column] * power
+        if scaling.adc_bits:
+            current = current + tile_variance.sqrt() * normals(1, tile, height)
+            clipped_sums += int(((current.abs() > scaling.adc_range) & real).sum())
+            total = total + converter.adc(signal=current, full_scale=scaling.adc_range, bits=scaling.adc_bits)
+        else:
+            total, variance = total + current, variance + tile_variance
+    if not scaling.adc_bits:
+        total = total + variance.sqrt() * normals(1, blocks, height)
+
+    output = total.flatten(2)[..., :outputs] * scaling.gain + scaling.bias
+    output = output.view(len(windows.source), len(windows.places), groups * outputs).mT.contiguous()
+    return Reading(output, clipped_inputs, clipped_sums)

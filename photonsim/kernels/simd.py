@@ -1,0 +1,189 @@
+"""Vectors of 32-bit lanes for numba, which LLVM maps onto the registers of whatever CPU it runs on.
+
+numba's own vectorizer cannot keep a block of partial sums in registers. With these types a kernel says
+so itself. Operators work lane by lane and broadcast a scalar operand; integers are unsigned and wrap.
+Nothing here checks bounds.
+"""
+
+import operator
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
+from numpy.typing import NDArray
+
+_WIDE = platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features().get("avx512f", False)
+LANES = 32 if _WIDE else 16  # two registers, so that one's latency hides behind the other's work
+
+Vec = Any
+Floats, Ints, Words = NDArray[np.float32], NDArray[np.int64], NDArray[np.uint32]
+inlined = register_jitable(forceinline=True, error_model="numpy")
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype}x{LANES})")
+
+
+FLOATS, WORDS = Vector(types.float32), Vector(types.uint32)
+_I32 = ir.IntType(32)
+_FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, _FLOATS if vector == FLOATS else _WORDS)
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, wanted.dtype), _I32(0))
+    return builder.shuffle_vector(first, empty, _WORDS(None))
+
+
+def _lanewise(takes: Vector, emit: Callable[..., Any]) -> Callable[..., Any]:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, value, given, takes) for value, given in pairs))
+
+    return codegen
+
+
+def _operator(function: Any, **instructions: str) -> None:
+    def vector_of(a: Any, b: Any) -> Any:
+        vector = a if isinstance(a, Vector) else b
+        fits = isinstance(vector, Vector) and all(x == vector or isinstance(x, types.Number) for x in (a, b))
+        return vector if fits and vector.dtype.name in instructions else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        emit = getattr(ir.IRBuilder, instructions[vector.dtype.name])
+        return _lanewise(vector, emit)(context, builder, signature, args)
+
+    type_callable(function)(lambda _: vector_of)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *operands)(lower)
+
+
+_operator(operator.add, float32="fadd", uint32="add")
+_operator(operator.sub, float32="fsub", uint32="sub")
+_operator(operator.mul, float32="fmul", uint32="mul")
+_operator(operator.truediv, float32="fdiv")
+_operator(operator.and_, uint32="and_")
+_operator(operator.or_, uint32="or_")
+_operator(operator.xor, uint32="xor")
+_operator(operator.lshift, uint32="shl")
+_operator(operator.rshift, uint32="lshr")
+
+
+def _unary(takes: Vector, gives: Vector, emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a: (gives(a), _lanewise(takes, emit)))
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: (FLOATS(a, b), _lanewise(FLOATS, emit)))
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(args))
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), args
+        )
+
+    return emit
+
+
+floats = _unary(FLOATS, FLOATS, lambda _, a: a)  # a scalar in every lane
+sqrt = _unary(FLOATS, FLOATS, _llvm("sqrt"))
+absolute = _unary(FLOATS, FLOATS, _llvm("fabs"))
+rint = _unary(FLOATS, FLOATS, _llvm("rint"))
+to_floats = _unary(WORDS, FLOATS, lambda builder, a: builder.sitofp(a, _FLOATS))  # reads words as signed
+to_words = _unary(FLOATS, WORDS, lambda builder, a: builder.fptosi(a, _WORDS))
+as_floats = _unary(WORDS, FLOATS, lambda builder, a: builder.bitcast(a, _FLOATS))
+as_words = _unary(FLOATS, WORDS, lambda builder, a: builder.bitcast(a, _WORDS))
+fma = intrinsic(lambda _, a, b, c: (FLOATS(a, b, c), _lanewise(FLOATS, _llvm("fmuladd"))))  # a·b + c
+
+# Where either operand is NaN, these two give the second.
+minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+# 1.0 in the lanes where the comparison holds, and 0.0 in the others.
+greater = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _FLOATS))
+
+
+def _vector_for(array: Any) -> Vector:
+    return FLOATS if array.dtype == types.float32 else WORDS
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, at: int = 0) -> Any:
+    """Where the array and index that are arguments `at` and `at + 1` point."""
+    array = context.make_array(signature.args[at])(context, builder, args[at])
+    return builder.gep(array.data, [context.cast(builder, args[at + 1], signature.args[at + 1], types.intp)])
+
+
+@intrinsic
+def item(_: Any, array: Any, start: Any) -> Any:
+    """`array[start]`, with no test for a negative index."""
+    return array.dtype(array, start), lambda *call: call[1].load(_address(*call))
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """`array[start : start + LANES]`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = context.get_value_type(signature.return_type).as_pointer()
+        return builder.load(builder.bitcast(_address(context, builder, signature, args), pointer), align=4)
+
+    return _vector_for(array)(array, start), codegen
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
+    """`array[start : start + LANES] = vector`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), args[2].type.as_pointer())
+        builder.store(args[2], address, align=4)
+
+    return types.none(array, start, vector), codegen
+
+
+@intrinsic
+def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
+    """`array[start + offsets[first : first + LANES]]`, for an array of floats."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        base = _address(context, builder, signature, args)
+        table, result = _address(context, builder, signature, args, 2), _FLOATS(ir.Undefined)
+        for lane in map(_I32, range(LANES)):
+            offset = builder.zext(builder.load(builder.gep(table, [lane])), ir.IntType(64))
+            result = builder.insert_element(result, builder.load(builder.gep(base, [offset])), lane)
+        return result
+
+    return FLOATS(array, start, offsets, first), codegen
+
+
+@inlined
+def workspace(vectors: int) -> Floats:
+    """Zeros for this many vectors, starting on a cache line."""
+    space = np.zeros(vectors * LANES + 16, np.float32)
+    return space[(-np.int64(space.ctypes.data) // 4) % 16 :]
+
+
+@inlined
+def polynomial(x: Vec, coefficients: tuple[float, ...]) -> Vec:
+    """Horner's rule, with the highest power's coefficient first."""
+    result = floats(coefficients[0])
+    for i in range(1, len(coefficients)):
+        result = fma(result, x, coefficients[i])
+    return result

@@ -1,0 +1,36 @@
+"""Running a numba kernel on as many threads as torch uses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+
+# Options for every kernel. Compiled code is cached on disk, and reused by later processes.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+parallel_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", parallel=True)
+
+_WORK_FOR_A_THREAD = 500_000  # multiply-adds; less does not pay for waking a thread
+
+
+def threads_for(work: int) -> int:
+    return int(
+        max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, work // _WORK_FOR_A_THREAD))
+    )
+
+
+def run(serial: Callable[..., None], parallel: Callable[..., None], threads: int, *args: Any) -> None:
+    """Call `serial(0, 1, *args)`, or `parallel(threads, *args)`, which calls `serial` for each share."""
+    if threads == 1:
+        serial(0, 1, *args)
+        return
+    torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
+    numba.set_num_threads(threads)
+    try:
+        parallel(threads, *args)
+    finally:
+        numba.set_num_threads(numba_threads)
+        if (
+            torch.get_num_threads() != torch_threads
+        ):  # numba shares torch's OpenMP pool, and resizes it at first
+            torch.set_num_threads(torch_threads)
