@@ -1,0 +1,5 @@
+"""`python -m photonsim`."""
+
+from photonsim.cli import main
+
+main()

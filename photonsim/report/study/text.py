@@ -1,0 +1,100 @@
+"""A study's results in words and tables, for the page and for the terminal."""
+
+import math
+
+import numpy as np
+
+from photonsim.studies import Arm, Difference, StudyResult, differences, focus
+from photonsim.studies.arms import INITIALIZERS, MODE_LABELS
+
+
+def finding(result: StudyResult) -> str:
+    """One sentence on the focus arm. It states a difference only where its interval excludes zero."""
+    arm, seeds = focus(result), len(result.study.seeds)
+    errors = result.errors(arm)
+    subject = f"On {result.data.name}, {describe(arm)}"
+    if diverged := int(np.isnan(errors).sum()):
+        return (
+            f"{subject} diverged in {diverged} of {_counted(seeds, 'run')}, so it is compared with nothing."
+        )
+    opening = f"{subject} reached {errors.mean():.1f}% test error"
+    if seeds == 1:
+        return f"{opening} with one seed, which supports no comparison."
+    found = differences(result)
+    clauses = []
+    for sign, direction in ((-1, "lower"), (1, "higher")):
+        gaps = [
+            f"{abs(gap.mean):.1f} points {direction} than {contrast(arm, gap.other)}"
+            for gap in found
+            if gap.resolved and sign * gap.mean > 0
+        ]
+        if gaps:
+            clauses.append(f"that is {_listed(gaps, 'and')}")
+    if unclear := [contrast(arm, gap.other) for gap in found if abs(gap.mean) <= gap.margin]:
+        clauses.append(f"the seeds resolve no difference from the result {_listed(unclear, 'or')}")
+    if failed := [contrast(arm, gap.other) for gap in found if math.isnan(gap.mean)]:
+        clauses.append(f"runs diverged {_listed(failed, 'and')}")
+    return "; ".join([f"{opening} (mean of {seeds} seeds)", *clauses]) + "."
+
+
+def describe(arm: Arm) -> str:
+    """An arm as the subject of a sentence."""
+    initializer = INITIALIZERS[arm.init]
+    network = initializer.label if initializer.activation == "relu" else f"{initializer.label} network"
+    return f"the {network} trained {MODE_LABELS[arm.training]} and run on the simulated chip “{arm.chip}”"
+
+
+def contrast(subject: Arm, other: Arm) -> str:
+    """The one respect in which `other` differs from `subject`."""
+    if other.init != subject.init:
+        initializer = INITIALIZERS[other.init]
+        if initializer.activation == "relu":
+            return f"with the {initializer.label}"
+        return f"with {initializer.label} initialization"
+    if other.training != subject.training:
+        return f"with training {MODE_LABELS[other.training]}"
+    return f"on “{other.chip}”"
+
+
+def error_table(result: StudyResult) -> list[list[str]]:
+    """A header, then test error for each chip and training mode (rows) and initializer (columns)."""
+    study = result.study
+    rows = [["Chip", "Training", *(INITIALIZERS[name].label for name in study.inits)]]
+    for chip in study.chips:
+        for mode in study.training:
+            cells = [_spread(result, Arm(name, chip.name, mode)) for name in study.inits]
+            rows.append([chip.name, MODE_LABELS[mode], *cells])
+    return rows
+
+
+def difference_table(result: StudyResult) -> list[list[str]]:
+    """A header, then the comparisons behind the finding."""
+    return [
+        ["Compared with the result", "Verdict", "Difference (points)", "Interval"],
+        *([contrast(focus(result), gap.other), *_verdict(gap)] for gap in differences(result)),
+    ]
+
+
+def _verdict(gap: Difference) -> list[str]:
+    if math.isnan(gap.mean):
+        return ["runs diverged", "", ""]
+    if math.isnan(gap.margin):
+        return ["needs more seeds", f"{gap.mean:+.2f}", ""]
+    verdict = ("lower" if gap.mean < 0 else "higher") if gap.resolved else "not resolved"
+    return [verdict, f"{gap.mean:+.2f}", f"{gap.mean - gap.margin:+.2f} to {gap.mean + gap.margin:+.2f}"]
+
+
+def _spread(result: StudyResult, arm: Arm) -> str:
+    """An arm with a diverged run gets no mean: that of the survivors would flatter it."""
+    errors = result.errors(arm)
+    if diverged := int(np.isnan(errors).sum()):
+        return f"{diverged} of {len(errors)} diverged"
+    return f"{errors.mean():.2f}" + (f" ± {errors.std(ddof=1):.2f}" if len(errors) > 1 else "")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _listed(items: list[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,21 @@
+"""Studies: data sets, study files, the runner and its results."""
+
+from photonsim.studies.arms import Arm
+from photonsim.studies.comparison import Difference, differences, focus
+from photonsim.studies.data import Dataset, load_data
+from photonsim.studies.results import Run, StudyResult
+from photonsim.studies.runner import run_study
+from photonsim.studies.schema import Study
+
+__all__ = [
+    "Arm",
+    "Dataset",
+    "Difference",
+    "Run",
+    "Study",
+    "StudyResult",
+    "differences",
+    "focus",
+    "load_data",
+    "run_study",
+]

@@ -1,0 +1,29 @@
+# What `photonsim compare` runs when it is given no study.
+# The report's finding is about the last entry of inits, training and chips.
+data: digits
+
+model:
+  kind: mlp
+  hidden: [64, 64, 64, 64, 64, 64, 64]
+
+recipe:
+  optimizer: sgd
+  learning_rate: 0.02
+  schedule: cosine
+  momentum: 0.9
+  batch_size: 64
+  steps: 300 # not epochs, so that a larger data set takes about as long
+
+inits: [relu, xavier, he, variance_preserving]
+training: [ex_situ, in_situ]
+seeds: [0, 1, 2, 3, 4]
+
+chips:
+  - ideal
+  - name: noisy
+    description: bank16 with less light and no calibration. Every figure is assumed.
+    extends: bank16
+    laser:
+      power_mw: 5
+    calibration:
+      enabled: false

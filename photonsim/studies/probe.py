@@ -1,0 +1,48 @@
+"""The signals inside a network, layer by layer, on one batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from photonsim.training import Samples
+from photonsim.training.evaluation import evaluating
+
+BIN_EDGES = np.linspace(-2, 3, 101) + 0.025
+"""Pre-activations are counted in these bins, in units of V_π. Zero is the middle of one."""
+
+
+@dataclass(frozen=True)
+class LayerSignal:
+    """A layer's pre-activations u, over all the samples and neurons of a batch."""
+
+    variance: float
+    gradient_variance: float
+    """Of each sample's own loss with respect to u, so that it does not depend on the batch's size."""
+    histogram: NDArray[np.float64]
+    """The share of u in each bin of `BIN_EDGES`. What is missing from 1 lies outside them."""
+
+
+def probe(model: nn.Module, batch: Samples) -> list[LayerSignal]:
+    """Measure each dense and convolutional layer, in the order of their calls, with dropout off."""
+    outputs: list[Tensor] = []
+    hooks = [
+        layer.register_forward_hook(lambda _layer, _inputs, output: outputs.append(output))
+        for layer in model.modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d)
+    ]
+    try:
+        with evaluating(model):
+            loss = nn.functional.cross_entropy(model(batch.inputs), batch.labels, reduction="sum")
+    finally:
+        for hook in hooks:
+            hook.remove()
+    gradients = torch.autograd.grad(loss, outputs)
+    return [_signal(u.detach().double(), g.double()) for u, g in zip(outputs, gradients, strict=True)]
+
+
+def _signal(u: Tensor, gradient: Tensor) -> LayerSignal:
+    counts, _ = np.histogram(u.numpy(), BIN_EDGES)
+    return LayerSignal(float(u.var()), float(gradient.var()), counts / u.numel())

@@ -1,0 +1,81 @@
+"""What a study measured, as plain data."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from photonsim.studies.arms import Arm
+from photonsim.studies.probe import LayerSignal
+from photonsim.studies.schema import Study
+from photonsim.training import History, Score
+
+
+@dataclass(frozen=True)
+class Run:
+    """One trained network on one die. If it diverged, its scores are NaN and `trained` is empty."""
+
+    arm: Arm
+    seed: int
+    diverged: bool
+    test: Score
+    train: Score
+    history: History
+    """Digital for an ex-situ run, and on the die for an in-situ one."""
+    initial: list[LayerSignal]
+    trained: list[LayerSignal]
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    """What was read, so that a report shows a wrong or partial data set for what it is."""
+
+    name: str
+    train_samples: int
+    test_samples: int
+    classes: int
+    input_shape: tuple[int, ...]
+    input_range: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """Every run of a study. `photonsim.write_report` draws it."""
+
+    study: Study
+    data: DataFacts
+    runs: list[Run]
+
+    @property
+    def arms(self) -> list[Arm]:
+        """In the order of the study's lists."""
+        chips = [chip.name for chip in self.study.chips]
+        return [Arm(*choice) for choice in product(self.study.inits, chips, self.study.training)]
+
+    def runs_of(self, arm: Arm) -> list[Run]:
+        """In the order of the study's seeds, so that two arms pair up."""
+        by_seed = {run.seed: run for run in self.runs if run.arm == arm}
+        return [by_seed[seed] for seed in self.study.seeds]
+
+    def errors(self, arm: Arm) -> NDArray[np.float64]:
+        """Test error in %, for each seed."""
+        return np.array([run.test.error_pct for run in self.runs_of(arm)])
+
+    def table(self) -> pd.DataFrame:
+        """A row for each run: the content of `results.csv`."""
+        return pd.DataFrame(
+            {
+                **run.arm._asdict(),
+                "seed": run.seed,
+                "status": "diverged" if run.diverged else "ok",
+                "steps": len(run.history.losses),
+                "test_error_pct": run.test.error_pct,
+                "test_loss": run.test.loss,
+                "train_error_pct": run.train.error_pct,
+                "train_loss": run.train.loss,
+            }
+            for arm in self.arms
+            for run in self.runs_of(arm)
+        )

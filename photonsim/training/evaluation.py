@@ -1,0 +1,45 @@
+"""Scoring a classifier."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from photonsim.training.samples import Samples
+
+
+@dataclass(frozen=True)
+class Score:
+    """Mean cross-entropy, and the share of samples misclassified."""
+
+    loss: float
+    error_pct: float
+
+
+NO_SCORE = Score(math.nan, math.nan)
+
+
+def evaluate(model: nn.Module, samples: Samples, batch_size: int = 512) -> Score:
+    """Score one pass in `eval()` mode. Outputs that are not finite give NaN, never a guess."""
+    with evaluating(model), torch.no_grad():
+        logits = torch.cat([model(batch) for batch in samples.inputs.split(batch_size)])
+    if not logits.isfinite().all():
+        return NO_SCORE
+    wrong = int((logits.argmax(dim=1) != samples.labels).sum())
+    loss = nn.functional.cross_entropy(logits.double(), samples.labels)
+    return Score(float(loss), 100 * wrong / len(samples))
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in `eval()` mode, then each of its modules back as it was."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
