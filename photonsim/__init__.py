@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from photonsim import init as init
+    from photonsim import interop as interop
     from photonsim import models as models
     from photonsim import nn as nn
     from photonsim import studies as studies
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from photonsim.network import summary as summary
     from photonsim.report import write_report as write_report
 
-_PACKAGES = ["devices", "init", "models", "nn", "studies", "training"]
+_PACKAGES = ["devices", "init", "interop", "models", "nn", "studies", "training"]
 _HOMES = {
     "Bench": "bench",
     "SimulatedBench": "bench",

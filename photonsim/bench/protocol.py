@@ -17,19 +17,22 @@ class Limits:
     controls: tuple[float, float]
     bias_v: tuple[float, float]
     drive_v: tuple[float, float]
+    wavelengths_nm: tuple[float, float] | None = None  # of a sweep; None where there is none
 
     @classmethod
     def of(cls, chip: Chip) -> Self:
         """Room for any bias point, and for a sweep over a whole period."""
         null_v, swing_v = chip.modulator.v_null_v, 2 * chip.modulator.v_pi_v
-        controls = KINDS[chip.bank.kind].control_limits(chip)
-        return cls(controls, (null_v - swing_v, null_v + swing_v), (-swing_v, swing_v))
+        kind, bias_v = KINDS[chip.bank.kind], (null_v - swing_v, null_v + swing_v)
+        return cls(kind.control_limits(chip), bias_v, (-swing_v, swing_v), kind.sweep_limits_nm(chip))
 
     def check(self, name: str, values: Tensor, shape: tuple[int, ...]) -> None:
         """Refuse values for the limit `name` that have the wrong shape, lie outside it, or are NaN."""
         if values.shape != shape:
             raise InputError(f"{name} needs the shape {shape}, not {tuple(values.shape)}")
-        least, greatest = getattr(self, name)
+        if (limits := getattr(self, name)) is None:
+            raise InputError("this bench has no laser to sweep; that of a microring chip has")
+        least, greatest = limits
         if (outside := ~((values >= least) & (values <= greatest))).any():
             raise InputError(
                 f"{name} of {values[outside][0]:.6g} is outside the bench's limits, {least:g} to {greatest:g}"
@@ -54,6 +57,13 @@ class Bench(Protocol):
 
     def send(self, drive_v: Tensor) -> Tensor:
         """Send symbols (symbols, cores, inputs) on top of the bias; read amperes (symbols, cores, outputs)."""
+
+    def sweep(self, wavelengths_nm: Tensor) -> Tensor:
+        """Step a laser through wavelengths (points,); read amperes (points, cores, outputs).
+
+        The laser stands in for all the channels, with the power of one at its modulator's peak, and is read
+        by the same balanced detectors. Only where `limits.wavelengths_nm` is not None.
+        """
 
     def time_s(self) -> float:
         """The time on the bench's clock."""

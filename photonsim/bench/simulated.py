@@ -8,6 +8,7 @@ from photonsim.chip import link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators
 from photonsim.devices import converter, detector, laser, modulator
+from photonsim.devices.units import from_db
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 
@@ -44,34 +45,48 @@ class SimulatedBench:
     def send(self, drive_v: Tensor) -> Tensor:
         self.limits.check("drive_v", drive_v, (*drive_v.shape[:1], *self._bias_v.shape))
         chip = self.chip.active
-        bandwidth_hz = chip.detector.bandwidth_ghz * 1e9
-        emitted_w = laser.emitted_power_w(
-            power_w=chip.laser.power_mw * 1e-3,
-            rin_db_per_hz=chip.laser.rin_db_per_hz,
-            bandwidth_hz=bandwidth_hz,
-            noise=streams.normal(drive_v.shape, self.noise),
-        )
         row_w = link.row_share(chip) * modulator.output_power_w(
-            power_in_w=emitted_w,
+            power_in_w=self._emitted_w(drive_v.shape),
             voltage_v=self._bias_v + drive_v.cpu(),
             insertion_loss_db=chip.modulator.insertion_loss_db,
             **Modulators.of(self.die, "input")._asdict(),
         )
         weight, total = self.die.bank(self._controls).respond(self._controls[None])
         plus, minus = (((1 if total is None else total) + sign * weight)[0] / 2 for sign in (1, -1))
-        shot, thermal = streams.normal((2, len(drive_v), *plus.shape[:2]), self.noise)
+        return self._read(*(torch.einsum("sci,coi->sco", row_w, share) for share in (plus, minus)))
+
+    def sweep(self, wavelengths_nm: Tensor) -> Tensor:
+        self.limits.check("wavelengths_nm", wavelengths_nm, (wavelengths_nm.numel(),))
+        share = link.row_share(self.chip) * from_db(-self.chip.modulator.insertion_loss_db)
+        row_w = share * self._emitted_w((len(wavelengths_nm), self.chip.cores, 1))
+        minus, plus = self.die.bank(self._controls).spectra(self._controls[None], wavelengths_nm)
+        return self._read(row_w * plus[0].movedim(-1, 0), row_w * minus[0].movedim(-1, 0))
+
+    def _emitted_w(self, shape: tuple[int, ...]) -> Tensor:
+        chip = self.chip.active
+        return laser.emitted_power_w(
+            power_w=chip.laser.power_mw * 1e-3,
+            rin_db_per_hz=chip.laser.rin_db_per_hz,
+            bandwidth_hz=chip.detector.bandwidth_ghz * 1e9,
+            noise=streams.normal(shape, self.noise),
+        )
+
+    def _read(self, plus_w: Tensor, minus_w: Tensor) -> Tensor:
+        """Detect the light on each row's diodes, (symbols, cores, outputs), which takes a symbol's time each."""
+        chip = self.chip.active
+        shot, thermal = streams.normal((2, *plus_w.shape), self.noise)
         current_a = detector.balanced_current_a(
-            plus_w=torch.einsum("sci,coi->sco", row_w, plus),
-            minus_w=torch.einsum("sci,coi->sco", row_w, minus),
+            plus_w=plus_w,
+            minus_w=minus_w,
             responsivity_a_per_w=chip.detector.responsivity_a_per_w
             * (1 + self.die.deviations["detector.responsivity"]),
             dark_current_a=chip.detector.dark_current_na * 1e-9,
             density_a_per_sqrt_hz=chip.detector.thermal_noise_pa_per_sqrt_hz * 1e-12,
-            bandwidth_hz=bandwidth_hz,
+            bandwidth_hz=chip.detector.bandwidth_ghz * 1e9,
             shot_noise=0.0 if "shot" in chip.disabled else shot,
             thermal_noise=thermal,
         )
-        self.advance(len(drive_v) / (chip.symbol_rate_gbd * 1e9))
+        self.advance(len(plus_w) / (chip.symbol_rate_gbd * 1e9))
         if chip.adc.bits is None:
             return current_a
         return converter.adc(signal=current_a, full_scale=self._full_scale_a, bits=chip.adc.bits)

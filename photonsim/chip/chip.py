@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from photonsim.chip import parts
 from photonsim.chip.fields import IMPAIRMENTS, Causes, Impairment
-from photonsim.config import Spec, locate, merged, preset_names, read_yaml, suggestion, validate
+from photonsim.chip.ring_parts import MicroringBank
+from photonsim.config import S, Spec, locate, merged, preset_names, read_yaml, suggestion, validate
 from photonsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 # A wheel carries the presets inside the package; a checkout keeps them in devices/.
 _PACKAGED = Path(__file__).with_name("presets")
 PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "devices"
+
+BankSpec = parts.BehavioralBank | MicroringBank
+_BANKS: dict[str, type[BankSpec]] = {spec().kind: spec for spec in get_args(BankSpec)}
 
 
 class Chip(Spec):
@@ -33,13 +37,29 @@ class Chip(Spec):
     laser: parts.Laser = parts.Laser()
     modulator: parts.Modulator = parts.Modulator()
     link: parts.Link = parts.Link()
-    bank: parts.BehavioralBank = parts.BehavioralBank()
+    bank: BankSpec = parts.BehavioralBank()
     detector: parts.Detector = parts.Detector()
     dac: parts.Dac = parts.Dac()
     adc: parts.Adc = parts.Adc()
     calibration: parts.Calibration = parts.Calibration()
     drift: parts.Drift = parts.Drift()
+    energy: parts.Energy = parts.Energy()
     disabled: tuple[Impairment, ...] = Field((), description="Impairments that are switched off.")
+
+    @field_validator("bank", mode="before")
+    @classmethod
+    def _of_its_kind(cls, bank: Any) -> Any:
+        """Check a bank as the kind that it names, so that errors speak of that kind's fields alone."""
+        if isinstance(bank, BankSpec):
+            return bank
+        fields = bank if isinstance(bank, Mapping) else {}
+        if (kind := str(fields.get("kind", "behavioral"))) not in _BANKS:
+            raise _bad_field("kind", f"unknown kind {kind!r:.60}; {suggestion(kind, _BANKS)}")
+        for name in fields:
+            owners = [other for other, spec in _BANKS.items() if name in spec.model_fields]
+            if owners and kind not in owners:
+                raise _bad_field(name, f"is a field of a {owners[0]} bank, but bank.kind is {kind}")
+        return _BANKS[kind].model_validate(bank)
 
     @field_validator("disabled")
     @classmethod
@@ -99,16 +119,24 @@ class Chip(Spec):
 
 @functools.lru_cache(maxsize=1024)
 def _harmless(chip: Chip, impairments: tuple[Impairment, ...]) -> Chip:
-    def mended(part: Spec) -> Spec:
+    def mended(part: S) -> S:
         changes = {
             name: mark.harmless
             for name, field in type(part).model_fields.items()
             for mark in field.metadata
             if isinstance(mark, Causes) and mark.impairment in impairments
         }
-        return part.model_copy(update=changes)
+        sections = {name: mended(section) for name, section in part if isinstance(section, Spec)}
+        return part.model_copy(update={**changes, **sections})
 
-    return chip.model_copy(update={name: mended(part) for name, part in chip if isinstance(part, Spec)})
+    return mended(chip)
+
+
+def _bad_field(name: str, message: str) -> ValidationError:
+    return ValidationError.from_exception_data(
+        "bank",
+        [{"type": "value_error", "loc": (name,), "input": None, "ctx": {"error": ValueError(message)}}],
+    )
 
 
 def _known(impairments: Iterable[str]) -> set[str]:

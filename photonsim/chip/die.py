@@ -20,6 +20,7 @@ from photonsim.errors import InputError
 from photonsim.kernels import streams
 
 FORMAT_VERSION = 1
+_CELLS_AT_ONCE = 1 << 18
 
 
 def _variations(chip: Chip) -> list[Variation]:
@@ -41,9 +42,7 @@ class Die:
 
     @classmethod
     def fabricate(cls, chip: Chip, seed: int) -> "Die":
-        return cls(
-            chip, {v.name: v.spread * v.draw(seed, "fabrication") for v in _variations(chip)}, int(seed)
-        )
+        return cls(chip, {v.name: v.fabricated(seed) for v in _variations(chip)}, int(seed))
 
     @classmethod
     def nominal(cls, chip: Chip) -> "Die":
@@ -62,7 +61,9 @@ class Die:
             if v.residual is not None
         }
         nominal = self.chip.nominal()
-        return replace(nominal, deviations={**nominal.deviations, **found}, seed=self.seed)
+        kind, believed = KINDS[self.chip.bank.kind], {**nominal.deviations, **found}
+        deviations = kind.calibrated(self.chip.active, self.deviations, believed)
+        return replace(nominal, deviations=deviations, seed=self.seed)
 
     def override(self, overrides: Mapping[str, Any]) -> "Die":
         """The same devices under a changed datasheet. A changed tolerance scales their deviations."""
@@ -79,16 +80,23 @@ class Die:
             raise InputError(f"this die has {_layout(self.chip)}; for {_layout(chip)}, fabricate another")
         deviations = dict(self.deviations)
         for old, new in zip(_variations(self.chip), _variations(chip), strict=True):
-            if new.spread != old.spread:
-                unit = deviations[new.name] / old.spread if old.spread else new.draw(self.seed, "fabrication")
-                deviations[new.name] = new.spread * unit
+            if new.spread == old.spread:
+                continue
+            if old.spread and new.law != "events":
+                deviations[new.name] = new.spread * (deviations[new.name] / old.spread)
+            else:
+                deviations[new.name] = new.fabricated(self.seed)
         return replace(self, chip=chip, deviations=deviations)
 
     def after(self, seconds: float) -> "Die":
         """The die once it has drifted for this long."""
         if not 0 <= seconds < float("inf"):
             raise InputError(f"time only moves forward, by a finite step, not by {seconds} s")
-        return replace(self, time_s=self.time_s + seconds)
+        later = replace(self, time_s=self.time_s + seconds)
+        for key, bank in self._banks.items():
+            if (warmed := bank.warmed(later.warming_k)) is not None:
+                later._banks[key] = warmed
+        return later
 
     @cached_property
     def warming_k(self) -> float:
@@ -146,11 +154,12 @@ class Die:
             raise InputError(f"weights must be finite and in [-1, 1], and the largest is {largest:.4g}")
         matrices = weights.detach().reshape(-1, *weights.shape[-2:])
         tiling = Tiling.of(matrices, self.chip)
-        controls = self.twin(twin).solve(tiling.cut(matrices))
-        jittered = self.bank(controls).jittered(controls, self._loadings)
-        real = tiling.join(self.respond(controls if jittered is None else jittered).weight).reshape(
-            weights.shape
-        )
+        believed, tiles = self.twin(twin), tiling.cut(matrices)
+        for chunk in tiles.split(max(1, _CELLS_AT_ONCE // tiles[0].numel())):
+            controls = believed.solve(chunk)
+            jittered = self.bank(controls).jittered(controls, self._loadings)
+            chunk.copy_(self.respond(controls if jittered is None else jittered).weight.detach())
+        real = tiling.join(tiles).reshape(weights.shape)
         return real + (weights - weights.detach()) if weights.requires_grad else real
 
     def save(self, path: str | Path) -> None:

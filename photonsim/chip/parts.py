@@ -1,6 +1,6 @@
 """The sections of a datasheet that every kind of bank shares. The defaults are assumed figures."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -79,6 +79,22 @@ class Drift(Spec):
     wander_time_s: float = Field(600.0, gt=0, description="Correlation time of the wander.")
 
 
+class Energy(Spec):
+    """What the parts consume. The defaults are assumed orders of magnitude, not those of any one product."""
+
+    laser_efficiency: float = Field(0.2, gt=0, le=1, description="Light out for electrical power in.")
+    modulator_capacitance_ff: float = Field(
+        200.0, ge=0, le=1e9, description="What a modulator's driver charges; a symbol costs C·V_π²/4."
+    )
+    dac_fj_per_step: float = Field(5.0, ge=0, le=1e9, description="A conversion costs this times 2^bits.")
+    adc_fj_per_step: float = Field(20.0, ge=0, le=1e9, description="A conversion costs this times 2^bits.")
+    receiver_mw: float = Field(5.0, ge=0, le=1e9, description="The amplifier behind each row's detector.")
+    weight_driver_mw: float = Field(
+        0.5, ge=0, le=1e9, description="The driver that holds each weight, apart from its heater."
+    )
+    weight_write_pj: float = Field(10.0, ge=0, le=1e9, description="Fetching and setting one weight.")
+
+
 class BankLayout(Spec):
     """What each kind of weight bank states."""
 
@@ -93,7 +109,7 @@ class BankLayout(Spec):
 class BehavioralBank(BankLayout):
     """Cells with a gain, an offset and crosstalk, and no particular circuit."""
 
-    kind: str = Field("behavioral", pattern="^behavioral$")
+    kind: Literal["behavioral"] = "behavioral"
     bits: Annotated[Bits, Causes("weights", None)] = Field(10, description="Resolution of a cell's control.")
     gain_spread: Annotated[Fraction, Causes("weights")] = Field(
         0.1, description="Relative rms scatter of gain."

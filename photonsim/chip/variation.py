@@ -1,7 +1,10 @@
 """How the devices of a die differ from their datasheet, and how well calibration knows them."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from photonsim.chip.chip import Chip
@@ -16,10 +19,18 @@ class Variation:
     shape: tuple[int, ...]
     spread: float  # rms distance of a device from the datasheet
     residual: float | None  # rms error of a calibrated twin; None if calibration does not find it at all
+    # For "positive", `spread` is the mean; for "events", which are 0 or 1, it is their chance.
+    law: Literal["normal", "positive", "events"] = "normal"
 
     def draw(self, seed: int, purpose: str) -> Tensor:
         """Standard normal values that depend on nothing but the seed, the name and the purpose."""
         return streams.normal(self.shape, streams.generator("die", seed, self.name, purpose))
+
+    def fabricated(self, seed: int) -> Tensor:
+        normal = self.draw(seed, "fabrication")
+        if self.law == "events":
+            return (torch.special.ndtr(normal) < self.spread).double()  # type: ignore[no-any-return]
+        return self.spread * (normal.abs() * math.sqrt(math.pi / 2) if self.law == "positive" else normal)
 
 
 def shared_variations(chip: Chip) -> list[Variation]:

@@ -2,7 +2,8 @@
 
 from photonsim.chip.banks.base import Bank, Response
 from photonsim.chip.banks.behavioral import Behavioral
+from photonsim.chip.banks.microring import Microring
 
-KINDS: dict[str, type[Bank]] = {"behavioral": Behavioral}
+KINDS: dict[str, type[Bank]] = {"behavioral": Behavioral, "microring": Microring}
 
 __all__ = ["KINDS", "Bank", "Response"]

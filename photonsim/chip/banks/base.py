@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from photonsim.chip.chip import Chip
 from photonsim.chip.variation import Variation
+from photonsim.errors import InputError
 
 
 class Response(NamedTuple):
@@ -48,3 +49,27 @@ class Bank(ABC):
     def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
         """The controls as one loading of them turns out, or None where every loading is the same."""
         return None
+
+    def warmed(self, warming_k: float) -> Self | None:
+        """The same banks at another temperature, or None where building them anew is as cheap."""
+        return None
+
+    @classmethod
+    def calibrated(
+        cls, chip: Chip, real: Mapping[str, Tensor], found: Mapping[str, Tensor]
+    ) -> Mapping[str, Tensor]:
+        """The default twin's deviations: those `found`, after absorbing what they can of the others."""
+        return found
+
+    @staticmethod
+    def sweep_limits_nm(chip: Chip) -> tuple[float, float] | None:
+        """The range of a laser sweep, or None where the bank has no spectrum."""
+        return None
+
+    def spectra(self, controls: Tensor, wavelengths_nm: Tensor) -> tuple[Tensor, Tensor]:
+        """Power at the minus (through) and plus (drop) diodes: shape (turns, cores, outputs, wavelengths)."""
+        raise InputError("this kind of bank has no spectrum; one with `bank.kind: microring` has")
+
+    def heater_power_mw(self, controls: Tensor) -> Tensor:
+        """The power in each cell's heater."""
+        return torch.zeros_like(controls)

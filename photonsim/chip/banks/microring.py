@@ -1,0 +1,149 @@
+"""A bank of add-drop microrings, at circuit level: rings interfere as fields, heat each other and drift."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from photonsim.chip.banks.base import Bank, Response
+from photonsim.chip.banks.heaters import Heaters
+from photonsim.chip.chip import Chip
+from photonsim.chip.ring_parts import MicroringBank
+from photonsim.chip.variation import Variation
+from photonsim.devices import converter
+from photonsim.devices.units import LIGHT_SPEED_M_PER_S
+from photonsim.kernels.mixing import fusable
+from photonsim.kernels.rings import Rows
+from photonsim.kernels.rings_cpu import FusedRows
+
+_MAX_REPAIRS = 12  # rounds in which rings work around those whose heaters are at a limit
+
+
+def _spec(chip: Chip) -> MicroringBank:
+    assert isinstance(chip.bank, MicroringBank)
+    return chip.bank
+
+
+class Microring(Bank):
+    """Differentiable in the controls and in every deviation."""
+
+    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
+        self.spec = spec = _spec(chip)
+        self.heaters, self.warming_k = Heaters(spec, deviations), warming_k
+        self.resonance_nm = deviations["ring.resonance_nm"] - spec.cold_offset_nm
+        bus_delay_ns = 2 * spec.pitch_um * spec.group_index * 1e3 / LIGHT_SPEED_M_PER_S
+        self.rows = Rows(
+            coupling=(spec.coupling * (1 + deviations["ring.coupling"])).clamp(spec.coupling / 4, 0.99),
+            bus_phase=deviations["bus.phase_rad"],
+            amplitude=spec.amplitude,
+            segment=spec.field_after(spec.pitch_um) * spec.coupler_field,
+            efficiency=spec.coupler_field**2,
+            spacing=math.pi * spec.channel_spacing_ghz / spec.fsr_ghz,
+            bus_spacing=2 * math.pi * spec.channel_spacing_ghz * bus_delay_ns,
+        )
+        self._fused = FusedRows(self.rows) if fusable(self.resonance_nm.detach()) else None
+
+    def warmed(self, warming_k: float) -> Self:
+        bank = copy.copy(self)
+        bank.warming_k = warming_k
+        return bank
+
+    @staticmethod
+    def variations(chip: Chip) -> list[Variation]:
+        spec = _spec(chip)
+        rings, count = (chip.cores, spec.outputs, spec.inputs), spec.outputs * spec.inputs
+        # Calibration's whole error is put in the resonances, through a ring's rms slope over the weights.
+        offsets_nm = torch.tensor([spec.offset_nm(w / 16) for w in range(-16, 17)], dtype=torch.float64)
+        steps_nm = offsets_nm.diff()[offsets_nm.diff() != 0]
+        slope = float((steps_nm * 16).pow(-2).sum() / 32) ** 0.5
+        error_nm = chip.calibration.error_rms / slope if slope else 0.0
+        return [
+            Variation("ring.resonance_nm", rings, spec.resonance_spread_nm, error_nm),
+            Variation("ring.coupling", rings, spec.coupling_spread, 0.0),
+            Variation("bus.phase_rad", (*rings[:2], spec.inputs - 1), spec.bus_phase_spread_rad, 0.0),
+            Variation("heater.efficiency", rings, spec.heater.efficiency_spread, 0.0),
+            Variation("heater.dead", rings, spec.dead_fraction, 0.0, "events"),
+            Variation("heater.nonlinearity", rings, spec.heater.nonlinearity, None, "positive"),
+            Variation("heater.crosstalk", (chip.cores, count, count), spec.crosstalk_spread, None),
+        ]
+
+    @classmethod
+    def calibrated(
+        cls, chip: Chip, real: Mapping[str, Tensor], found: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """What the twin does not model looks to calibration like a shifted resonance, around weights of 0."""
+        spec = _spec(chip)
+        die, twin = Heaters(spec, real), Heaters(spec, found)
+        shift_nm = spec.cold_offset_nm - spec.offset_nm(0) - real["ring.resonance_nm"]
+        controls = die.controls_for(die.within_reach(die.unspread(shift_nm[None] * spec.detuning_per_nm)))
+        unexplained_nm = (die.shifts(controls) - twin.shifts(controls))[0] / spec.detuning_per_nm
+        return {**found, "ring.resonance_nm": found["ring.resonance_nm"] + unexplained_nm}
+
+    @staticmethod
+    def control_limits(chip: Chip) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @staticmethod
+    def sweep_limits_nm(chip: Chip) -> tuple[float, float]:
+        """The channels, and half an FSR on either side."""
+        spec = _spec(chip)
+        reach_ghz = (spec.inputs * spec.channel_spacing_ghz + spec.fsr_ghz) / 2
+        return LIGHT_SPEED_M_PER_S / (spec.centre_ghz + reach_ghz), LIGHT_SPEED_M_PER_S / (
+            spec.centre_ghz - reach_ghz
+        )
+
+    @property
+    def unheated(self) -> Tensor:
+        return (self.resonance_nm + self.spec.drift_nm_per_k * self.warming_k) * self.spec.detuning_per_nm
+
+    def detuning(self, controls: Tensor) -> Tensor:
+        """Half the phase of each ring's round trip, at its own channel."""
+        return self.heaters.shifts(controls) + self.unheated
+
+    def respond(self, controls: Tensor) -> Response:
+        detuning = self.detuning(controls)
+        return Response(*self._rows_for(detuning).respond(detuning))
+
+    def spectra(self, controls: Tensor, wavelengths_nm: Tensor) -> tuple[Tensor, Tensor]:
+        spec = self.spec
+        frequency_ghz = LIGHT_SPEED_M_PER_S / wavelengths_nm.to(controls.device, torch.float64)
+        places = (spec.centre_ghz - frequency_ghz) / spec.channel_spacing_ghz + (spec.inputs - 1) / 2
+        return self.rows.powers(self.detuning(controls), places)
+
+    def heater_power_mw(self, controls: Tensor) -> Tensor:
+        return self.heaters.heat(controls) * self.heaters.alive * self.spec.heater.max_power_mw
+
+    @torch.no_grad()
+    def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
+        rows, heaters, unheated = self._rows_for(weight), self.heaters, self.unheated
+        # Angles are solved to about half a step of the DAC, and never beyond what the dtype resolves.
+        width = self.spec.coupling / 2
+        step = heaters.nominal / converter.dac_steps(heaters.bits) / width if heaters.bits else 0.0
+        tolerance = max(min(step / 2, 5e-4), 64 * torch.finfo(weight.dtype).eps)
+        detuning = rows.tune(weight, None if start is None else self.detuning(start), None, tolerance)
+        own = heaters.unspread(detuning - unheated)
+        possible = heaters.within_reach(own)
+
+        # A ring whose heater is at a limit stays where that leaves it, and the others work around it.
+        turns, held = torch.arange(len(weight), device=weight.device), None
+        excess = own.sub_(possible)
+        for _ in range(_MAX_REPAIRS):
+            if not (stuck := excess.abs().flatten(1).amax(1) > tolerance * width).any():
+                break
+            turns, excess = turns[stuck], excess[stuck]
+            held = excess != 0 if held is None else held[stuck] | (excess != 0)
+            detuning = rows.tune(weight[turns], detuning[stuck] - excess, held, tolerance)
+            own = heaters.unspread(detuning - unheated)
+            possible[turns] = heaters.within_reach(own)
+            excess = own - possible[turns]
+        return heaters.controls_for(possible)
+
+    def _rows_for(self, cells: Tensor) -> Rows | FusedRows:
+        return (
+            self._fused
+            if self._fused and fusable(cells, self.rows.coupling, self.rows.bus_phase)
+            else self.rows
+        )

@@ -1,0 +1,104 @@
+"""Rows of microrings in plain, differentiable torch: what they do to light, and how to tune them.
+
+A ring's detuning is half its round trip's phase at its own channel: negative on the blue side, where it
+works. Absolute phases never appear, as float32 could not hold them. `rings_cpu.py` fuses these loops.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from photonsim.devices import ring
+
+MAX_ROUNDS = 40
+RESTART = 0.25  # a row whose warm start is further than this from a target starts afresh
+
+
+class Rows(NamedTuple):
+    """The rows of a die. Detunings have the shape (turns, cores, rows, rings)."""
+
+    coupling: Tensor  # (cores, rows, rings)
+    bus_phase: Tensor  # (cores, rows, rings − 1): to the next ring and back, at the centre of the grid
+    amplitude: float  # the field that survives a round trip of a ring
+    segment: float  # and the way from a ring to the next, a coupler's loss included
+    efficiency: float  # the power that survives the first coupler's loss
+    spacing: float  # the detuning that moves a ring from one channel to the next
+    bus_spacing: float  # what a bus phase loses from one channel to the next
+
+    @property
+    def rings(self) -> int:
+        return self.coupling.shape[-1]
+
+    @property
+    def half_width(self) -> Tensor:
+        """The detuning at which a lossless ring drops half of the light: K/2r."""
+        return self.coupling / (2 * (1 - self.coupling).sqrt())
+
+    def round_trips(self, places: Tensor) -> Tensor:
+        """Bus phases at these places on the grid, in float64: shape (cores, rows, rings − 1, places)."""
+        return self.bus_phase.double()[..., None] - (places - (self.rings - 1) / 2) * self.bus_spacing
+
+    def powers(self, detuning: Tensor, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Through and drop powers at each channel, or at float64 `places`, where channel j lies at j."""
+        channels = torch.arange(self.rings, dtype=torch.float64, device=detuning.device)
+        places = channels if places is None else places
+        own = torch.exp(1j * detuning)[..., None]
+        offsets = torch.exp(1j * self.spacing * (channels[:, None] - places)).to(own.dtype)
+        segments = (self.segment * torch.exp(0.5j * self.round_trips(places))).to(own.dtype)
+        through, drop = ring.cascade(
+            rings=(
+                ring.fields(
+                    half_turn=own[..., i, :] * offsets[i],
+                    coupling=self.coupling[..., i, None],
+                    amplitude=self.amplitude,
+                )
+                for i in reversed(range(self.rings))
+            ),
+            segments=segments.unbind(-2)[::-1],
+        )
+        return self.efficiency * _power(through), self.efficiency * _power(drop)
+
+    def respond(self, detuning: Tensor) -> tuple[Tensor, Tensor]:
+        """Drop minus through, and their sum."""
+        through, drop = self.powers(detuning)
+        return drop - through, drop + through
+
+    def guess(self, weight: Tensor) -> Tensor:
+        """The detunings for these weights, were each ring alone and lossless."""
+        ratio = ((1 - weight).clamp(min=0) / (1 + weight).clamp(min=1e-3)).sqrt()
+        return (-self.half_width * ratio).clamp(min=-self.spacing / 2)
+
+    def tune(self, weight: Tensor, start: Tensor | None, held: Tensor | None, tolerance: float) -> Tensor:
+        """Detunings that give `weight`, between each ring's channel and halfway to the next bluer one.
+
+        A ring alone, x half-widths from its channel, splits light by the angle χ = atan |t/d| = atan x. Each
+        round turns every ring by the angle that its channel lacks, which gains over two bits. A row stops
+        once no ring turns by more than `tolerance`. Rings that are `held` stay at their `start`.
+        """
+        width, fresh = self.half_width, self.guess(weight)
+        detuning = fresh if start is None else start.clamp(-self.spacing / 2, 0)
+        if start is not None and held is not None:
+            detuning = torch.where(held, start, detuning)
+        active = torch.ones_like(weight[..., :1], dtype=torch.bool)
+        for done in range(MAX_ROUNDS):
+            through, drop = self.powers(detuning)
+            total = through + drop
+            wanted = weight.clamp(-total, total)
+            sine = (((total - wanted) * drop).sqrt() - ((total + wanted) * through).sqrt()) / (2**0.5 * total)
+            slope = width + detuning * detuning / width
+            moved = (detuning - sine * slope).clamp(-self.spacing / 2, 0)
+            if held is not None:
+                moved = torch.where(held, detuning, moved)
+            turn = ((moved - detuning).abs() / slope).amax(-1, keepdim=True)
+            if not done and start is not None and held is None:
+                moved = torch.where(turn > RESTART, fresh, moved)
+            detuning = torch.where(active, moved, detuning)
+            active &= turn > tolerance
+            if not active.any():
+                break
+        return detuning
+
+
+def _power(field: Tensor) -> Tensor:
+    return field.real.square() + field.imag.square()

@@ -1,0 +1,217 @@
+"""Rows of microrings, fused for float32 on the CPU. `rings.py` says what is computed.
+
+The lanes of a vector are turns of one physical row. With h = √a·e^{iθ/2}, the drop field is kept as a
+fraction U/V, so that a ring costs no division:
+
+    G = p²·U        U ← (r²/h − h)/K·G − V        V ← (1/h − r²h)/K·V + G
+
+and the through power is the product of each ring's |p·r·(1/h − h)/K|², over |V|².
+"""
+
+import math
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from photonsim.kernels import simd, threads
+from photonsim.kernels.rings import MAX_ROUNDS, RESTART, Rows
+from photonsim.kernels.simd import LANES, Floats, Vec, Words, floats, fma, inlined, item, load, store
+
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7)))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(7)))
+_CONSTANTS = 7  # for each ring
+_RESCALE = 4  # rings after which V is scaled back to 1, before a weak coupling can overflow it
+
+
+class _Plan(NamedTuple):
+    turns: int
+    rows: int  # of all cores
+    rings: int
+    efficiency: float
+    bluest: float
+    tolerance: float
+
+
+@inlined
+def _cosine_and_sine(angle: Vec) -> tuple[Vec, Vec]:
+    half = fma(simd.rint(angle * (0.5 / math.pi)), -math.pi, angle * 0.5)
+    sine, cosine = half * simd.polynomial(half * half, _SINE), simd.polynomial(half * half, _COSINE)
+    return fma(sine * sine, -2.0, 1.0), sine * cosine * 2.0
+
+
+@inlined
+def _cascade(
+    powers: Floats, detuning: Floats, turned: Floats, constants: Floats, buses: Floats, offsets: Floats,
+    row: int, plan: _Plan,
+) -> None:  # fmt: skip
+    """Each channel's through and drop power, side by side."""
+    n = plan.rings
+    for i in range(n):
+        cosine, sine = _cosine_and_sine(load(detuning, i * LANES))
+        store(turned, 2 * i * LANES, cosine)
+        store(turned, (2 * i + 1) * LANES, sine)
+    for j in range(n):
+        ur = ui = vi = floats(0.0)
+        vr = through = floats(1.0)
+        for last in range(n - 1, -1, -_RESCALE):
+            for i in range(last, max(last - _RESCALE, -1), -1):
+                k, bus, offset = (row * n + i) * _CONSTANTS, 2 * ((row * n + j) * n + i), 2 * (i - j + n - 1)
+                cr, ci = load(turned, 2 * i * LANES), load(turned, (2 * i + 1) * LANES)
+                er, ei = item(offsets, offset), item(offsets, offset + 1)
+                cosine, sine = fma(ci, -ei, cr * er), fma(cr, ei, ci * er)
+                through = through * fma(sine * sine, item(constants, k + 5), item(constants, k + 4))
+                pr, pi = item(buses, bus), item(buses, bus + 1)
+                gr, gi = fma(ui, -pi, ur * pr), fma(ur, pi, ui * pr)
+                br, bi = cosine * item(constants, k + 2), sine * item(constants, k + 3)
+                ur, ui = fma(br, gr, fma(bi, gi, vr * -1.0)), fma(br, gi, fma(bi * -1.0, gr, vi * -1.0))
+                ar, ai = cosine * item(constants, k), sine * item(constants, k + 1)
+                vr, vi = fma(ar, vr, fma(ai, vi, gr)), fma(ar, vi, fma(ai * -1.0, vr, gi))
+            scale = 1.0 / (simd.absolute(vr) + simd.absolute(vi))
+            ur, ui, vr, vi, through = ur * scale, ui * scale, vr * scale, vi * scale, through * scale * scale
+        scale = plan.efficiency / fma(vr, vr, vi * vi)
+        store(powers, 2 * j * LANES, through * scale)
+        store(powers, (2 * j + 1) * LANES, fma(ur, ur, ui * ui) * scale)
+
+
+@inlined
+def _guess(weight: Vec, width: float, plan: _Plan) -> Vec:
+    ratio = simd.sqrt(simd.maximum(0.0, 1.0 - weight) / simd.maximum(1e-3, 1.0 + weight))
+    return simd.maximum(plan.bluest, ratio * -width)
+
+
+@inlined
+def _turn_rings(
+    detuning: Floats, powers: Floats, weight: Floats, free: Floats, active: Vec, constants: Floats, row: int,
+    plan: _Plan,
+) -> Vec:  # fmt: skip
+    """One round of `Rows.tune`. Returns the largest angle by which a ring turned."""
+    turn = floats(0.0)
+    for i in range(plan.rings):
+        through, drop = load(powers, 2 * i * LANES), load(powers, (2 * i + 1) * LANES)
+        total, width = through + drop, item(constants, (row * plan.rings + i) * _CONSTANTS + 6)
+        wanted = simd.minimum(total, simd.maximum(total * -1.0, load(weight, i * LANES)))
+        sine = simd.sqrt((total - wanted) * drop) - simd.sqrt((total + wanted) * through)
+        now = load(detuning, i * LANES)
+        slope = fma(now * now, np.float32(1) / width, width)
+        moved = simd.minimum(0.0, simd.maximum(plan.bluest, now - sine * slope / (total * math.sqrt(2))))
+        step = (moved - now) * load(free, i * LANES) * active
+        store(detuning, i * LANES, now + step)
+        turn = simd.maximum(turn, simd.absolute(step) / slope)
+    return turn
+
+
+@inlined
+def _fetch(into: Floats, cells: Floats, first: int, lanes: Words, plan: _Plan) -> None:
+    for i in range(plan.rings):
+        store(into, i * LANES, simd.gather(cells, first + i, lanes, 0))
+
+
+@inlined
+def _deliver(cells: Floats, source: Floats, first: int, filled: int, plan: _Plan) -> None:
+    for lane in range(filled):
+        for i in range(plan.rings):
+            cells[np.uint64(first + lane * plan.rows * plan.rings + i)] = item(source, i * LANES + lane)
+
+
+@threads.kernel
+def _rows(
+    share: int, shares: int, given: Floats, targets: Floats, movable: Floats, out: Floats, totals: Floats,
+    constants: Floats, buses: Floats, offsets: Floats, plan: _Plan,
+) -> None:  # fmt: skip
+    """Respond to the detunings `given`, or tune them to `targets`. An array that does not apply is empty."""
+    n, strips = plan.rings, -(-plan.turns // LANES)
+    detuning, weight, free = simd.workspace(n), simd.workspace(n), simd.workspace(n)
+    powers, turned, flags = simd.workspace(2 * n), simd.workspace(2 * n), simd.workspace(1)
+    lanes, tasks = np.empty(LANES, np.uint32), strips * plan.rows
+    free[:] = 1
+    for task in range(tasks * share // shares, tasks * (share + 1) // shares):
+        strip, row = divmod(task, plan.rows)
+        first, filled = (strip * LANES * plan.rows + row) * n, min(LANES, plan.turns - strip * LANES)
+        for lane in range(LANES):  # spare lanes repeat the last turn
+            lanes[lane] = min(lane, filled - 1) * plan.rows * n
+        if len(given):
+            _fetch(detuning, given, first, lanes, plan)
+        if len(movable):
+            _fetch(free, movable, first, lanes, plan)
+        if len(targets):
+            _fetch(weight, targets, first, lanes, plan)
+        active, stale = floats(1.0), floats(0.0 if len(given) else 1.0)
+        for done in range(MAX_ROUNDS):
+            for i in range(n if len(targets) and done < 2 else 0):
+                now, may = load(detuning, i * LANES), load(free, i * LANES)
+                now = now * (1.0 - may) + simd.minimum(0.0, simd.maximum(plan.bluest, now)) * may
+                fresh = _guess(load(weight, i * LANES), item(constants, (row * n + i) * _CONSTANTS + 6), plan)
+                store(detuning, i * LANES, now * (1.0 - stale) + fresh * stale)
+            _cascade(powers, detuning, turned, constants, buses, offsets, row, plan)
+            if not len(targets):
+                break
+            turn = _turn_rings(detuning, powers, weight, free, active, constants, row, plan)
+            stale = simd.greater(turn, RESTART if len(given) and not len(movable) else np.inf)
+            active = simd.greater(turn, plan.tolerance)
+            store(flags, 0, active)
+            if not flags[:LANES].any():
+                break
+        if not len(targets):
+            for i in range(n):
+                through, drop = load(powers, 2 * i * LANES), load(powers, (2 * i + 1) * LANES)
+                store(detuning, i * LANES, drop - through)
+                store(weight, i * LANES, drop + through)
+            _deliver(totals, weight, first, filled, plan)
+        _deliver(out, detuning, first, filled, plan)
+
+
+@threads.parallel_kernel
+def _rows_in_parallel(
+    shares: int, given: Floats, targets: Floats, movable: Floats, out: Floats, totals: Floats,
+    constants: Floats, buses: Floats, offsets: Floats, plan: _Plan,
+) -> None:  # fmt: skip
+    for share in numba.prange(shares):
+        _rows(np.int64(share), shares, given, targets, movable, out, totals, constants, buses, offsets, plan)
+
+
+class FusedRows:
+    """`Rows.respond` and `Rows.tune`, with no gradients."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, n = rows, rows.rings
+        k, root = rows.coupling.detach().double(), rows.amplitude**0.5
+        r2, channels = 1 - k, torch.arange(n, dtype=torch.float64)
+        passing = r2 / k**2 * torch.where(channels < n - 1, torch.tensor(rows.segment, dtype=k.dtype) ** 2, 1)
+        constants = (
+            *((1 / root + sign * r2 * root) / k for sign in (-1, 1)),
+            *((r2 / root + sign * root) / k for sign in (-1, 1)),
+            passing * (1 / root - root) ** 2,
+            passing * 4,
+            rows.half_width.detach().double(),
+        )
+        buses = rows.segment**2 * torch.exp(1j * pad(rows.round_trips(channels).detach().mT, (0, 1)))
+        offsets = torch.exp(1j * rows.spacing * torch.arange(1 - n, n, dtype=torch.float64))
+        tables = (torch.stack(constants, -1), torch.view_as_real(buses), torch.view_as_real(offsets))
+        self.tables = [table.float().numpy().ravel() for table in tables]
+
+    def respond(self, detuning: Tensor) -> tuple[Tensor, Tensor]:
+        weight, total = detuning.new_empty(detuning.shape), detuning.new_empty(detuning.shape)
+        self._run(detuning, None, None, weight, total, 0.0)
+        return weight, total
+
+    def tune(self, weight: Tensor, start: Tensor | None, held: Tensor | None, tolerance: float) -> Tensor:
+        detuning = weight.new_empty(weight.shape)
+        self._run(start, weight, None if held is None else (~held).float(), detuning, None, tolerance)
+        return detuning
+
+    def _run(
+        self, given: Tensor | None, targets: Tensor | None, movable: Tensor | None, out: Tensor,
+        totals: Tensor | None, tolerance: float,
+    ) -> None:  # fmt: skip
+        rows, tensors = self.rows, (given, targets, movable, out, totals)
+        if any(t is not None and t.shape != (len(out), *rows.coupling.shape) for t in tensors):
+            raise ValueError(f"cells need the shape (turns, *{tuple(rows.coupling.shape)})")
+        count = rows.coupling.numel() // rows.rings
+        plan = _Plan(len(out), count, rows.rings, float(rows.efficiency), -rows.spacing / 2, tolerance)
+        arrays = [np.empty(0, np.float32) if t is None else t.detach().numpy().ravel() for t in tensors]
+        shares = threads.threads_for(out.numel() * rows.rings * 24)
+        threads.run(_rows, _rows_in_parallel, shares, *arrays, *self.tables, plan)
