@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from photonsim.devices.converter import dac
+
 CLIP_LEVEL = 1.0001  # an input above this counts as clipped; rounding alone never gets there
 
 
@@ -57,6 +59,18 @@ class Scaling(NamedTuple):
     adc_range: float
     gain: Tensor  # (groups, outputs): output = summed current · gain + bias
     bias: Tensor
+
+    def levels(self, inputs: Tensor) -> tuple[Tensor, int]:
+        """What the DAC puts out for these inputs, and how many of them it clipped."""
+        level, clipped = (inputs * self.input_gain).clamp(min=0), 0
+        if self.saturates:
+            level, clipped = level.clamp(max=1), int((level > CLIP_LEVEL).sum())
+        return dac(level=level, bits=self.dac_bits) if self.dac_bits else level, clipped
+
+    def output(self, currents: Tensor, windows: Windows) -> Tensor:
+        """Summed currents of shape (vectors, groups, row blocks, bank outputs) as a reading's output."""
+        output = currents.flatten(2)[..., : self.gain.shape[1]] * self.gain + self.bias
+        return output.reshape(len(windows.source), len(windows.places), self.gain.numel()).mT.contiguous()
 
 
 class Reading(NamedTuple):

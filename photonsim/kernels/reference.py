@@ -5,7 +5,7 @@ from torch import Tensor
 
 from photonsim.devices import converter
 from photonsim.kernels.gaussian import reference_normals
-from photonsim.kernels.job import CLIP_LEVEL, Optics, Reading, Scaling, Windows
+from photonsim.kernels.job import Optics, Reading, Scaling, Windows
 
 
 def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Reading:
@@ -35,12 +35,8 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
             blocks * column_blocks + column,
             sources * column_blocks + column,
         )
-        light = (windows.vectors(torch.arange(count, device=device), taps) * scaling.input_gain).clamp(min=0)
-        if scaling.saturates:
-            clipped_inputs += int((light > CLIP_LEVEL).sum())
-            light = light.clamp(max=1)
-        if scaling.dac_bits:
-            light = converter.dac(level=light, bits=scaling.dac_bits)
+        light, clipped = scaling.levels(windows.vectors(torch.arange(count, device=device), taps))
+        clipped_inputs += clipped
         if knots:
             knot = (light.nan_to_num().clamp(0, 1) * (knots - 1)).round().long()
             light = light + optics.modulation[source_tile[..., None] % cores, torch.arange(used), knot]
@@ -61,6 +57,4 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
     if not scaling.adc_bits:
         total = total + variance.sqrt() * normals(1, blocks, height)
 
-    output = total.flatten(2)[..., :outputs] * scaling.gain + scaling.bias
-    output = output.view(len(windows.source), len(windows.places), groups * outputs).mT.contiguous()
-    return Reading(output, clipped_inputs, clipped_sums)
+    return Reading(scaling.output(total, windows), clipped_inputs, clipped_sums)

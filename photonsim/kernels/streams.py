@@ -15,3 +15,10 @@ def generator(*names: object) -> torch.Generator:
 
 def normal(shape: tuple[int, ...], source: torch.Generator) -> torch.Tensor:
     return torch.randn(shape, generator=source, dtype=torch.float64)
+
+
+def fingerprint(tensor: torch.Tensor) -> int:
+    """A hash of a tensor's contents, which sees the edits that its version counter misses."""
+    return xxhash.xxh3_64_intdigest(
+        tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+    )

@@ -1,0 +1,114 @@
+"""Putting a model on a chip."""
+
+import copy
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from photonsim.bench import Bench
+from photonsim.chip import Chip
+from photonsim.chip.die import Die
+from photonsim.config import suggestion
+from photonsim.errors import InputError
+from photonsim.network.inputs import Inputs
+from photonsim.network.interception import Scope, runtime_of
+from photonsim.network.observation import observe
+from photonsim.network.runtime import Runtime, connect
+
+Model = TypeVar("Model", bound=nn.Module)
+Filter = str | Iterable[str] | Callable[[str, nn.Module], bool]
+
+
+def compile(
+    model: Model,
+    hardware: Chip | Die | Bench,
+    inputs: Any,
+    twin: Die | Chip | None = None,
+    seed: int = 0,
+    digital: Filter = (),
+) -> Model:
+    """A copy of `model` whose multiplies run on `hardware`, in `train()` and `eval()` alike.
+
+    Args:
+        hardware: a Chip, from which `seed` fabricates a die; a Die; or a Bench.
+        inputs: a typical batch, which sets the ranges: a tensor, a tuple of them, or a dict of keyword inputs.
+        twin: what the weights are programmed with. By default, the die as the chip's stated calibration
+            would find it. A Chip stands for its datasheet, with no calibration.
+        seed: of the noise, and of the die where `hardware` is a Chip.
+        digital: modules to keep off the chip, with all that they contain: names or patterns such as
+            `"head"` and `"blocks.*.attention"`, or a function of a name and a module.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    for name, parameter in model.named_parameters():
+        if not parameter.isfinite().all():
+            raise InputError(f"the weights {name} hold NaN or infinite values")
+    with torch.inference_mode(False):
+        sim = _copied(model)
+        runtime = Runtime(sim, connect(hardware, twin, seed), seed, _chosen(sim, digital), Inputs.of(inputs))
+    for name, module in sim.named_modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.forward = Scope(runtime, name, module)
+    _fit_ranges(runtime)
+    if not (runtime.layers or runtime.observation.activations):
+        raise InputError(
+            f"nothing in this {type(model).__name__} would run on the chip: outside the modules kept digital, "
+            "it multiplies by no weights and has no MZM, or it is TorchScript"
+        )
+    sim.register_load_state_dict_post_hook(_after_loading)
+    return sim
+
+
+def fit_ranges(sim: nn.Module, inputs: Any) -> None:
+    """Fit a compiled model's ranges afresh, to its present weights and a typical batch, as `compile` does."""
+    _fit_ranges(runtime_of(sim), Inputs.of(inputs))
+
+
+def advance(sim: nn.Module, seconds: float) -> None:
+    """Let simulated time pass. The die drifts with its controls held; nothing is reprogrammed."""
+    runtime_of(sim).hardware.advance(seconds)
+
+
+def _fit_ranges(runtime: Runtime, inputs: Inputs | None = None) -> None:
+    runtime.observation = observe(runtime, inputs or runtime.inputs)
+    runtime.inputs, runtime.fitted_to = inputs or runtime.inputs, runtime.weights_fingerprint()
+    for name, use in runtime.observation.uses.items():
+        layer = runtime.layer(name)
+        layer.state.dropout_gain = use.dropout_gain
+        layer.fit_ranges(use.seen, use.weights)
+
+
+def _after_loading(sim: nn.Module, _: Any) -> None:
+    """Other weights give other activations, which the old ranges would clip or bury in noise."""
+    runtime = runtime_of(sim)
+    if runtime.weights_fingerprint() != runtime.fitted_to:
+        _fit_ranges(runtime)
+
+
+def _copied(model: Model) -> Model:
+    # Pruning and the older weight norms keep a computed weight, which deepcopy would refuse.
+    computed = (
+        value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor)
+    )
+    return copy.deepcopy(
+        model, {id(value): value.detach().clone() for value in computed if not value.is_leaf}
+    )
+
+
+def _chosen(model: nn.Module, digital: Filter) -> frozenset[str]:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    if callable(digital):
+        roots = [name for name, module in modules.items() if digital(name, module)]
+    else:
+        roots = []
+        for pattern in [digital] if isinstance(digital, str) else digital:
+            if not (matches := [name for name in modules if fnmatchcase(name, pattern)]):
+                raise InputError(
+                    f"digital: no module is named {pattern!r}; {suggestion(pattern, list(modules)[1:])}"
+                )
+            roots += matches
+    kept = {module for root in roots for module in modules[root].modules()}
+    return frozenset(name for name, module in modules.items() if module in kept)

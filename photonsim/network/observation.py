@@ -1,0 +1,124 @@
+"""Watching one digital pass of a compiled model: what each layer is given, and what stays off the chip."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from photonsim.chip.modulators import Modulators
+from photonsim.errors import InputError
+from photonsim.network.digital import MacCounter
+from photonsim.network.inputs import Inputs
+from photonsim.network.interception import Interceptor
+from photonsim.network.light import Light
+from photonsim.network.origins import tensors_in
+from photonsim.network.runtime import Runtime
+from photonsim.nn.geometry import Geometry, matrices
+from photonsim.nn.ranges import Seen
+
+
+@dataclass
+class Use:
+    """Of one photonic layer, over all its calls."""
+
+    weights: Tensor  # (groups, outputs, inputs)
+    seen: Seen
+    dropout_gain: float | None  # as in `LayerState`
+    vectors: int
+    calls: int = 1
+
+
+class DigitalWork(NamedTuple):
+    module: str
+    operation: str
+    uses_weights: bool
+
+
+@dataclass
+class Observation:
+    samples: int
+    uses: dict[str, Use] = field(default_factory=dict)
+    digital_macs: Counter[DigitalWork] = field(default_factory=Counter)
+    activations: int = 0  # values that MZMs put out
+
+
+class _Observer(Interceptor):
+    """Computes exactly, but for the twin's modulator curves, so that ranges owe nothing to the die or to noise."""
+
+    def __init__(self, runtime: Runtime, samples: int) -> None:
+        super().__init__(runtime)
+        self.observation, self._light = Observation(samples), Light()
+        self._work: DigitalWork | None = None  # what torch is doing now; None during a photonic multiply
+
+    def count(self, macs: int) -> None:
+        if self._work is not None:
+            self.observation.digital_macs[self._work] += macs
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        origins = map(self.origins.of, tensors_in((args, *(kwargs or {}).values())))
+        uses_weights = any(origin is not None and origin.trained for origin in origins)
+        self._work = DigitalWork(self._module_name, getattr(func, "__name__", "?").strip("_"), uses_weights)
+        result = super().__torch_function__(func, types, args, kwargs)
+        self._light.record(func, args, kwargs or {}, result)
+        return result
+
+    @property
+    def _module_name(self) -> str:
+        return self.scopes[-1].name if self.scopes else ""
+
+    def same_light(self, source: Tensor, rearranged: Tensor) -> None:
+        self._light.mark(rearranged, self._light.gain(source))
+
+    def multiply(
+        self, name: str | None, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+    ) -> Tensor:
+        work, self._work = self._work, self._work if name is None else None
+        output = super().multiply(None, x, weight, bias, geometry)
+        self._work = work
+        if name is not None and x.numel() and weight.numel():
+            windows, uses = geometry.windows(x), self.observation.uses
+            use = Use(matrices(weight, geometry), Seen.of(windows), self._light.gain(x), windows.count)
+            if earlier := uses.get(name):
+                use.seen, use.vectors, use.calls = (
+                    earlier.seen + use.seen,
+                    earlier.vectors + use.vectors,
+                    earlier.calls + 1,
+                )
+                use.dropout_gain = use.dropout_gain if use.dropout_gain == earlier.dropout_gain else None
+            uses[name] = use
+        return output
+
+    def activate(self, u: Tensor, rectify: bool, saturate: bool, dim: int | None) -> Tensor:
+        light = super().activate(u, rectify, saturate, dim)
+        if self._module_name not in self.runtime.digital:
+            self.observation.activations += light.numel()
+            self._light.mark(light, 1.0 if self.runtime.hardware.chip.readout == "analog" else None)
+        return light
+
+    def _activations(self) -> Modulators:
+        return Modulators.of(self.runtime.hardware.twin, "activation")
+
+
+def observe(runtime: Runtime, inputs: Inputs) -> Observation:
+    """Run the model as deployed, in `eval()`. Its modes, its buffers and torch's generator are left as they were."""
+    model, observer = runtime.root, _Observer(runtime, inputs.samples)
+    modes = {module: module.training for module in model.modules()}
+    args, kwargs = inputs.suited_to(model)
+    try:
+        for module in modes:
+            module.training = False
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.random.fork_rng(devices=[]),
+            MacCounter(observer.count),
+        ):
+            observer.run(model, *args, **kwargs)
+    except (RuntimeError, TypeError, IndexError, AssertionError) as error:
+        raise InputError(f"the model cannot take inputs of shape {inputs.shapes}: {error}") from error
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    return observer.observation

@@ -1,0 +1,63 @@
+"""What a compiled model has beside its weights: the hardware, and a photonic layer for each matrix."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from torch import Tensor, nn
+
+from photonsim.bench import Bench
+from photonsim.chip import Chip
+from photonsim.chip.die import Die, checked_twin
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+from photonsim.network.inputs import Inputs
+from photonsim.nn.hardware import DieHardware, Hardware
+from photonsim.nn.in_the_loop import BenchHardware
+from photonsim.nn.layer import PhotonicLayer
+
+if TYPE_CHECKING:
+    from photonsim.network.observation import Observation
+
+
+def connect(hardware: Chip | Die | Bench, twin: Die | Chip | None, seed: int) -> Hardware:
+    if isinstance(hardware, Chip):
+        hardware = hardware.fabricate(seed)
+    if isinstance(hardware, Die):
+        return DieHardware(hardware, hardware.twin(twin))
+    if not isinstance(hardware, Bench):
+        raise InputError(
+            f"hardware must be a Chip, a Die or a Bench, not a {type(hardware).__name__}; "
+            "a preset or a file opens with Chip.load"
+        )
+    if twin is None:
+        raise InputError(
+            "a bench needs a twin to be programmed with: pass twin=ps.calibrate(bench, chip), a saved one from "
+            "Die.load, or twin=bench.chip to trust the datasheet. For a SimulatedBench, die.twin() is a calibrated one"
+        )
+    return BenchHardware(hardware, checked_twin(twin, hardware.chip))
+
+
+def fingerprint(tensors: "dict[str, Tensor]") -> int:
+    return streams.key(*(streams.fingerprint(tensors[name]) for name in sorted(tensors)))
+
+
+@dataclass(eq=False)
+class Runtime:
+    root: nn.Module
+    hardware: Hardware
+    seed: int
+    digital: frozenset[str]  # names of the modules that stay off the chip
+    inputs: Inputs  # those that the ranges were last fitted to
+    observation: "Observation" = field(init=False)  # of a pass on those inputs
+    fitted_to: int = 0  # fingerprint of the weights that the ranges belong to
+    layers: dict[str, PhotonicLayer] = field(default_factory=dict)
+
+    def layer(self, name: str) -> PhotonicLayer:
+        if name not in self.layers:
+            self.layers[name] = PhotonicLayer(name, self.hardware, self.seed)
+        return self.layers[name]
+
+    def weights_fingerprint(self) -> int:
+        return fingerprint(
+            {name: value for name, value in self.root.state_dict().items() if isinstance(value, Tensor)}
+        )

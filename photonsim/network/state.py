@@ -1,0 +1,74 @@
+"""Saving what a compiled model has beside its weights, so that a resumed run equals an unbroken one."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from torch import nn
+
+from photonsim import storage
+from photonsim.chip import Chip
+from photonsim.config import validate
+from photonsim.errors import InputError
+from photonsim.network.interception import runtime_of
+from photonsim.network.runtime import Runtime, fingerprint
+from photonsim.nn.hardware import DieHardware
+from photonsim.nn.layer import LayerState, Tally
+from photonsim.nn.ranges import Ranges
+
+FORMAT_VERSION = 1
+
+
+def _figures(chip: Chip) -> dict[str, object]:
+    return chip.model_dump(mode="json", exclude={"name", "description"})
+
+
+def _setup(runtime: Runtime) -> dict[str, object]:
+    """What a saved state is valid for."""
+    hardware = runtime.hardware
+    return {
+        "chip": _figures(hardware.chip),
+        "die": hardware.die.seed if isinstance(hardware, DieHardware) else "on a bench",
+        "model": {name: list(use.weights.shape) for name, use in runtime.observation.uses.items()},
+    }
+
+
+def save_runtime(sim: nn.Module, path: str | Path) -> None:
+    """Save ranges, noise counters, control settings and the clock. The weights are in `state_dict()`."""
+    runtime = runtime_of(sim)
+    header = {
+        "setup": _setup(runtime),
+        "twin": fingerprint(dict(runtime.hardware.twin.deviations)),
+        "seed": runtime.seed,
+        "weights": runtime.weights_fingerprint(),
+        "layers": {
+            name: [asdict(layer.state), asdict(layer.tally)] for name, layer in runtime.layers.items()
+        },
+    }
+    tensors = {f"hardware/{name}": value for name, value in runtime.hardware.state().items()}
+    tensors |= {
+        f"controls/{name}": layer.controls
+        for name, layer in runtime.layers.items()
+        if layer.controls is not None
+    }
+    storage.save(path, "runtime", FORMAT_VERSION, header, tensors)
+
+
+def load_runtime(sim: nn.Module, path: str | Path) -> None:
+    """Restore what `save_runtime` saved, before or after the weights, to the same model on the same die."""
+    runtime = runtime_of(sim)
+    header, tensors = storage.load(path, "runtime", FORMAT_VERSION)
+    saved = header["setup"] | {"chip": _figures(validate(Chip, header["setup"]["chip"], path))}
+    for part, present in _setup(runtime).items():
+        if saved[part] != present:
+            raise InputError(
+                f"{path}: was saved with another {part}; compile the same model onto the same hardware"
+            )
+    same_twin = header["twin"] == fingerprint(dict(runtime.hardware.twin.deviations))
+    runtime.hardware.restore({name.removeprefix("hardware/"): value for name, value in tensors.items()})
+    runtime.seed, runtime.fitted_to, runtime.layers = header["seed"], header["weights"], {}
+    for name, (state, tally) in header["layers"].items():
+        layer = runtime.layer(name)
+        layer.state, layer.tally = LayerState(**{**state, "ranges": Ranges(*state["ranges"])}), Tally(**tally)
+        layer.controls = tensors.get(f"controls/{name}")
+        if not same_twin:  # the saved controls are then only a place to start from
+            layer.state.fingerprint = None

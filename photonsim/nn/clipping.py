@@ -1,0 +1,71 @@
+"""Choosing a range: a wide one multiplies the noise, and a narrow one clips."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_BINS = 2048
+_CLIP_PENALTY = 4.0  # clipping always shrinks the largest values, while noise averages out
+_WORTH_CLIPPING = (
+    0.8  # values that were seen are clipped only if that leaves less than this share of the error
+)
+_TAIL_VALUES = 32
+_WORST_CASE_CHANCE = 1e-12  # so that a converter with bits to spare spends them on headroom
+
+
+class Histogram(NamedTuple):
+    """Magnitudes in rising order, and how often each occurs."""
+
+    values: NDArray[np.float64]
+    counts: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Histogram":
+        magnitudes = values.abs().nan_to_num_(0, 0)
+        peak = float(magnitudes.max())
+        counts = torch.histc(magnitudes.double() / (peak or 1), _BINS, 0, 1).cpu().numpy()
+        return cls(np.linspace(peak / _BINS, peak, _BINS)[counts > 0], counts[counts > 0])
+
+    def __add__(self, other: "Histogram") -> "Histogram":  # type: ignore[override]
+        values, counts = (np.concatenate(pair) for pair in zip(self, other, strict=True))
+        order = values.argsort()
+        return Histogram(values[order], counts[order])
+
+    @property
+    def peak(self) -> float:
+        return float(self.values[-1])
+
+    def share_above(self, limit: float) -> float:
+        return float(self.counts[self.values > limit].sum() / self.counts.sum())
+
+
+def best_range(seen: Histogram, cost: float, ceiling: float) -> float:
+    """The range r with the least mean squared error, cost·r² plus that of clipping.
+
+    Later values may pass the peak of those seen, up to `ceiling`. They are taken to be as likely as one
+    more sample, with the exponential tail of the largest that were seen.
+    """
+    values, peak, total = seen.values, seen.peak, seen.counts.sum()
+    if not (cost and peak):
+        return peak
+    count, first, second = (np.cumsum((seen.counts * values**power)[::-1])[::-1] for power in range(3))
+    edge = max(0, int(np.count_nonzero(count > min(_TAIL_VALUES, total / 8))) - 1)
+    tail = (
+        (first[edge] - count[edge] * values[edge]) / (count[edge] - seen.counts[edge] or 1)
+        if ceiling > peak
+        else 0
+    )
+
+    ranges = np.concatenate([values[:-1], np.geomspace(peak, max(peak, ceiling), 64)])
+    clipping = np.zeros_like(ranges)
+    clipping[: len(values) - 1] = (second - 2 * first * values + count * values**2)[:-1]
+    if tail > 0:
+        clipping += 2 * tail**2 * np.exp(-np.maximum(ranges - peak, 0) / tail)
+    error = (
+        cost * ranges**2 + _CLIP_PENALTY * clipping / total + _WORST_CASE_CHANCE * (ranges[-1] - ranges) ** 2
+    )
+    whole = len(values) - 1 + error[len(values) - 1 :].argmin()
+    return float(ranges[error.argmin() if error.min() < _WORTH_CLIPPING * error[whole] else whole])

@@ -1,0 +1,141 @@
+"""How a layer's input falls into vectors for the chip, and how PyTorch itself computes the layer."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from photonsim.errors import InputError
+from photonsim.kernels.job import Windows
+
+_MAX_FEATURES = 1 << 26  # the kernel reaches the samples of a strip with 32-bit offsets
+
+
+class Geometry(Protocol):
+    @property
+    def groups(self) -> int: ...
+
+    @property
+    def neuron_dim(self) -> int:
+        """The axis of the outputs, counted from the end."""
+
+    def exact(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
+
+    def empty_output(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[tuple[int, ...], torch.dtype]:
+        """The output's shape and dtype, from PyTorch on no samples, which raises as it would on all."""
+
+    def windows(self, x: Tensor) -> Windows: ...
+
+    def gradients(
+        self, grad: Tensor, x: Tensor, weight: Tensor, wanted: tuple[bool, ...]
+    ) -> tuple[Tensor | None, ...]:
+        """Those for the input, the weight and the bias."""
+
+
+def matrices(weight: Tensor, geometry: Geometry) -> Tensor:
+    """A layer's weight as (groups, outputs, inputs), in float32."""
+    return weight.detach().float().reshape(geometry.groups, len(weight) // geometry.groups, -1)
+
+
+@functools.lru_cache(maxsize=512)
+def _grid(counts: tuple[int, ...], steps: tuple[int, ...], device: torch.device) -> Tensor:
+    """Flat offsets of the points of a regular grid."""
+    offsets = torch.zeros(1, dtype=torch.int64, device=device)
+    for count, step in zip(counts, steps, strict=True):
+        offsets = (offsets[:, None] + torch.arange(count, device=device) * step).flatten()
+    return offsets
+
+
+def _source(x: Tensor, features: int) -> Tensor:
+    if features > _MAX_FEATURES:
+        raise InputError(f"a layer takes at most {_MAX_FEATURES:,} values a sample, not {features:,}")
+    return x.detach().float().contiguous().view(-1, features)
+
+
+class Dense:
+    groups, neuron_dim = 1, -1
+
+    def exact(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return torch.nn.functional.linear(x, weight, bias)
+
+    def empty_output(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[tuple[int, ...], torch.dtype]:
+        return (*x.shape[:-1], len(weight)), self.exact(x.new_empty(0, *x.shape[-1:]), weight, bias).dtype
+
+    def windows(self, x: Tensor) -> Windows:
+        inputs = x.shape[-1]
+        return Windows(_source(x, inputs), _grid((), (), x.device), _grid((inputs,), (1,), x.device)[None])
+
+    def gradients(
+        self, grad: Tensor, x: Tensor, weight: Tensor, wanted: tuple[bool, ...]
+    ) -> tuple[Tensor | None, ...]:
+        rows = grad.reshape(-1, grad.shape[-1])
+        return (
+            grad @ weight if wanted[0] else None,
+            rows.T @ x.reshape(-1, x.shape[-1]) if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Over any number of dimensions, on a batch that is already padded."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+
+    @property
+    def neuron_dim(self) -> int:
+        return -1 - len(self.kernel)
+
+    def exact(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        convolve = (torch.conv1d, torch.conv2d, torch.conv3d)[len(self.kernel) - 1]
+        return convolve(x, weight, bias, self.stride, 0, self.dilation, self.groups)
+
+    def empty_output(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[tuple[int, ...], torch.dtype]:
+        empty = self.exact(x[:0], weight, bias)
+        return (len(x), *empty.shape[1:]), torch.nn.functional.linear(
+            x.new_empty(0, 1), weight.new_empty(0, 1)
+        ).dtype
+
+    def windows(self, x: Tensor) -> Windows:
+        channels, *sizes = x.shape[1:]
+        steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        axes = list(zip(sizes, steps, self.kernel, self.stride, self.dilation, strict=True))
+        counts = tuple(
+            (size - dilation * (kernel - 1) - 1) // stride + 1 for size, _, kernel, stride, dilation in axes
+        )
+        places = _grid(counts, tuple(step * stride for _, step, _, stride, _ in axes), x.device)
+        tap_steps = (math.prod(sizes), *(step * dilation for _, step, _, _, dilation in axes))
+        taps = _grid((channels, *self.kernel), tap_steps, x.device).view(self.groups, -1)
+        return Windows(_source(x, channels * math.prod(sizes)), places, taps)
+
+    def gradients(
+        self, grad: Tensor, x: Tensor, weight: Tensor, wanted: tuple[bool, ...]
+    ) -> tuple[Tensor | None, ...]:
+        none = [0] * len(self.kernel)
+        return tuple(
+            torch.ops.aten.convolution_backward(
+                grad,
+                x,
+                weight,
+                [len(weight)],
+                self.stride,
+                none,
+                self.dilation,
+                False,
+                none,
+                self.groups,
+                wanted,
+            )
+        )

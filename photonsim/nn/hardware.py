@@ -1,0 +1,122 @@
+"""What a compiled layer runs on: a simulated die, through the fast path, or any bench."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from photonsim.chip import Chip, link
+from photonsim.chip.die import Die
+from photonsim.chip.modulators import Modulators, modulation_errors
+from photonsim.kernels import cpu, reference, streams
+from photonsim.kernels.blockwise import pieces
+from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.nn.program import Program
+
+
+class Hardware(ABC):
+    """`chip` holds the figures in force, and `twin` all that the layers may know of the devices."""
+
+    exact = False  # whether it equals PyTorch, which then does the work
+
+    def __init__(self, chip: Chip, twin: Die) -> None:
+        self.chip, self.twin = chip.active, twin
+        self.impairments, self.noise = chip.impairments, link.Noise.of(chip)
+        self.floor = Modulators.of(twin, "input").floor
+
+    @abstractmethod
+    def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
+        """One pass. If `lit`, the levels are light already, and no input modulator acts on them."""
+
+    @property
+    @abstractmethod
+    def activations(self) -> Modulators:
+        """The modulators that make the MZM activations."""
+
+    @abstractmethod
+    def advance(self, seconds: float) -> None:
+        """Let time pass, with the controls held."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """All that running changes."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
+    def load(self, program: Program, call: int) -> Program:
+        """The program as it turns out for one call of a layer."""
+        return program
+
+    @cached_property
+    def weight_error(self) -> float:
+        """The rms error of a weight on a typical die of this chip, calibrated if the twin is."""
+        bank, calibrated = self.chip.bank, any(value.any() for value in self.twin.deviations.values())
+        shape = (-(-1024 // (bank.outputs * bank.inputs)), bank.outputs, bank.inputs)
+        weights = (
+            torch.rand(shape, generator=streams.generator("typical weights"), dtype=torch.float32) * 2 - 1
+        )
+        typical = self.chip.without("drift").fabricate(streams.key("typical die"))
+        return float(
+            (typical.realize(weights, None if calibrated else self.chip) - weights).square().mean().sqrt()
+        )
+
+
+class DieHardware(Hardware):
+    """The physics is solved when the weights or the temperature change; inputs meet one tiled multiply."""
+
+    def __init__(self, die: Die, twin: Die) -> None:
+        super().__init__(die.chip, twin)
+        self.die, self.exact = die, die.flawless and twin.flawless
+        self._modulation = modulation_errors(die, twin)
+        self._idle_level = float(self._modulation[..., :1].mean().nan_to_num())
+
+    @property
+    def activations(self) -> Modulators:
+        return Modulators.of(self.die, "activation")
+
+    def advance(self, seconds: float) -> None:
+        self.die = self.die.after(seconds)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"time_s": torch.tensor(self.die.time_s, dtype=torch.float64)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.die = replace(self.die, time_s=float(state["time_s"]))
+
+    def load(self, program: Program, call: int) -> Program:
+        jittered = self.die.bank(program.controls).jittered(
+            program.controls, streams.generator("loading", call)
+        )
+        return program if jittered is None else replace(program, controls=jittered, optics={})
+
+    def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
+        if self.die.warming_k not in program.optics:
+            program.optics = {self.die.warming_k: self._optics(program)}
+        optics = program.optics[self.die.warming_k]
+        if lit:
+            optics = optics._replace(modulation=optics.modulation[..., :0])
+        return (cpu if windows.source.is_cpu else reference).multiply(windows, optics, scaling, key)
+
+    def _optics(self, program: Program) -> Optics:
+        controls, tiling, weight_range = program.controls, program.tiling, self.chip.bank.weight_range
+        used = (tiling.inputs - 1) % tiling.width + 1  # channels of a row's last tile
+        tiles = torch.empty_like(controls)
+        totals, last_totals = controls.new_empty(2, *controls.shape[:-1])
+        for part in pieces(controls):
+            tiles[part], total = self.die.respond(controls[part])
+            assert total is not None
+            totals[part], last_totals[part] = total.mean(-1), total[..., :used].mean(-1)
+        tiles, totals = tiling.by_block(tiles), tiling.by_block(totals)
+        totals[:, :, -1] = tiling.by_block(last_totals)[:, :, -1]
+        return Optics(
+            tiles=tiles,
+            shot=totals * (self.noise.shot / weight_range),
+            idle_current=tiles[:, :, -1, :, used:].sum(-1) * self._idle_level,
+            idle_light=(tiling.width - used) * self._idle_level,
+            modulation=self._modulation.to(controls.device),
+            dark=self.noise.dark / weight_range**2,
+            rin=self.noise.rin,
+        )

@@ -1,0 +1,206 @@
+"""One weight matrix on the chip: forward through the hardware, backward through the twin."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from photonsim.kernels import streams
+from photonsim.kernels.job import Scaling, Windows
+from photonsim.nn.geometry import Geometry, matrices
+from photonsim.nn.hardware import Hardware
+from photonsim.nn.program import Program
+from photonsim.nn.ranges import Ranges, Seen, fit, saturates
+
+_REFIT_AFTER = (4, 16)  # training steps, and then at every multiple of the next
+_REFIT_EVERY = 64
+_ADC_GROWTH = 1.3
+
+
+@dataclass
+class Tally:
+    """What a layer has done since it was compiled."""
+
+    calls: int = 0  # also the counter of its noise
+    passes: int = 0
+    programmings: int = 0
+    inputs: int = 0
+    clipped_inputs: int = 0
+    sums: int = 0
+    clipped_sums: int = 0
+
+
+@dataclass
+class LayerState:
+    """All that decides a layer's next output, beside its weights, its controls and the hardware."""
+
+    ranges: Ranges | None = None
+    dropout_gain: float | None = None  # if an MZM's light is its input: what dropout multiplies that by
+    steps: int = 0  # changes of the weights in training
+    recent_peak: float = 0.0  # the largest input in training since the ranges were fitted
+    recent_clipping: float = 0.0  # the share of sums that the ADC clipped in the last training call
+    fingerprint: int | None = None  # of the weights that the controls were solved for
+    solved_clip: float | None = None  # and their clip
+
+
+class PhotonicLayer:
+    """The weights stay with the model, which passes them in on each call. Any change of them takes effect."""
+
+    def __init__(self, name: str, hardware: Hardware, seed: int) -> None:
+        self.name, self.hardware, self.seed = name, hardware, seed
+        self.state, self.tally = LayerState(), Tally()
+        self.controls: Tensor | None = None
+        self.program: Program | None = None
+
+    @property
+    def lit(self) -> bool:
+        """Whether an MZM activation is its input modulator."""
+        return self.state.dropout_gain is not None
+
+    def __call__(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, training: bool
+    ) -> Tensor:
+        if not (x.numel() and weight.numel()):
+            return geometry.exact(x, weight, bias)
+        output: Tensor = _ThroughTheTwin.apply(x, weight, bias, geometry, self, training)
+        return output
+
+    def fit_ranges(self, seen: Seen, weights: Tensor, recent_peak: float = 0.0) -> None:
+        self.state.ranges = fit(seen, weights, self.hardware, self.lit, recent_peak)
+        self.state.recent_peak = self.state.recent_clipping = 0.0
+
+    def run(
+        self, windows: Windows, weights: Tensor, bias: Tensor | None, training: bool
+    ) -> tuple[Tensor, Program]:
+        """The output as (samples, outputs, places), and the program that gave it."""
+        state, hardware, fingerprint = self.state, self.hardware, streams.fingerprint(weights)
+        least, greatest = map(float, windows.source.aminmax())
+        if not math.isfinite(least + greatest):  # one bad sample must not set the range of the others
+            least, greatest = map(float, windows.source.nan_to_num(0, 0, 0).aminmax())
+        peak = max(greatest, -least)
+        if state.ranges is None:  # a branch that the inputs given to `compile` never took
+            self.fit_ranges(Seen.of(windows), weights)
+        if training:
+            self._follow(windows, weights, peak, least < 0, state.fingerprint not in (None, fingerprint))
+        assert state.ranges is not None
+        program = self._programmed(weights, fingerprint, state.ranges.weight_clip)
+
+        input_range, floor = state.ranges.input, 0.0 if self.lit else hardware.floor
+        if state.dropout_gain is not None and (training or peak > 1):
+            input_range = state.dropout_gain
+        signs = (1, -1) if state.ranges.signed or least < 0 else (1,)
+        gain = program.scale * (input_range / (1 - floor))
+        offset = (
+            torch.zeros_like(gain)
+            if bias is None
+            else bias.detach().float().expand(gain.numel()).reshape(gain.shape)
+        )
+        if len(signs) == 1:  # between two passes, the modulators' floor cancels by itself
+            offset = torch.addcmul(offset, gain, program.sums, value=-floor)
+        dac_bits = None if self.lit else hardware.chip.dac.bits
+        scaling = Scaling(
+            1 / input_range,
+            saturates(hardware),
+            dac_bits,
+            hardware.chip.adc.bits,
+            state.ranges.adc,
+            gain,
+            offset,
+        )
+
+        rank = dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+        call = streams.key(self.seed, self.name, rank, self.tally.calls)
+        loaded = hardware.load(program, call)
+        readings = [hardware.multiply(loaded, windows, scaling, self.lit, streams.key(call, 1))]
+        if len(signs) == 2:
+            scaling = scaling._replace(
+                input_gain=-scaling.input_gain, gain=-gain, bias=torch.zeros_like(gain)
+            )
+            readings.append(hardware.multiply(loaded, windows, scaling, self.lit, streams.key(call, -1)))
+            readings[0].output.add_(readings[1].output)
+
+        sums = windows.count * gain.numel() * program.tiling.blocks[2] * len(signs)
+        clipped_sums = sum(reading.clipped_sums for reading in readings)
+        self.tally.calls += 1
+        self.tally.passes += len(signs)
+        self.tally.inputs += windows.count * windows.taps.numel()
+        self.tally.clipped_inputs += sum(reading.clipped_inputs for reading in readings)
+        self.tally.sums += sums
+        self.tally.clipped_sums += clipped_sums
+        if training:
+            state.recent_clipping = clipped_sums / sums
+        return readings[0].output, program
+
+    def _follow(self, windows: Windows, weights: Tensor, peak: float, signed: bool, stepped: bool) -> None:
+        """In training, ranges grow at once, and are fitted afresh every so many steps."""
+        state = self.state
+        state.steps += stepped
+        state.recent_peak = max(state.recent_peak, peak)
+        if stepped and (state.steps in _REFIT_AFTER or state.steps % _REFIT_EVERY == 0):
+            self.fit_ranges(Seen.of(windows), weights, state.recent_peak)
+        ranges = state.ranges
+        assert ranges is not None
+        overflowing = state.recent_clipping > 2 * ranges.adc_clipping + 0.002
+        ranges = ranges._replace(
+            input=ranges.input if self.lit else max(ranges.input, ranges.input_clip * peak),
+            adc=ranges.adc * _ADC_GROWTH if overflowing else ranges.adc,
+            signed=max(ranges.signed, float(signed)),
+        )
+        if (ddp := DistributedDataParallel._get_active_ddp_module()) is not None:
+            shared = torch.tensor(ranges, dtype=torch.float64, device=weights.device)
+            dist.all_reduce(shared, dist.ReduceOp.MAX, ddp.process_group)
+            ranges = Ranges(*shared.tolist())
+        state.ranges = ranges
+
+    def _programmed(self, weights: Tensor, fingerprint: int, clip: float) -> Program:
+        solved = (self.state.fingerprint, self.state.solved_clip) == (fingerprint, clip)
+        if not solved or self.program is None or self.program.controls.device != weights.device:
+            self.program = None  # let go of the old one first
+            self.program = Program.of(weights, clip, self.hardware.twin, self.controls, solved)
+            self.controls, self.state.fingerprint, self.state.solved_clip = (
+                self.program.controls,
+                fingerprint,
+                clip,
+            )
+            self.tally.programmings += not solved
+        return self.program
+
+
+class _ThroughTheTwin(torch.autograd.Function):
+    """Gradients pass straight through the programming, the noise and the converters."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+        layer: PhotonicLayer,
+        training: bool,
+    ) -> Tensor:
+        shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
+        with torch.autocast(x.device.type, enabled=False):
+            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, training)
+        ctx.geometry = geometry
+        ctx.save_for_backward(x, weight)
+        return output.resize_(shape).to(dtype)  # a view would refuse an in-place activation
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        wanted = tuple(ctx.needs_input_grad[:3])
+        if wanted[0]:
+            with torch.autocast(x.device.type, enabled=False):
+                believed = ctx.program.believed.reshape(weight.shape)
+            weight = believed + (weight - weight.detach()) if torch.is_grad_enabled() else believed
+        return (
+            *ctx.geometry.gradients(grad, x.to(grad.dtype), weight.to(grad.dtype), wanted),
+            None,
+            None,
+            None,
+        )
