@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from photonsim.network import compile as compile
     from photonsim.network import fit_ranges as fit_ranges
     from photonsim.network import load_runtime as load_runtime
+    from photonsim.network import reconnect as reconnect
     from photonsim.network import save_runtime as save_runtime
     from photonsim.network import summary as summary
     from photonsim.report import write_report as write_report
@@ -37,6 +38,7 @@ _HOMES = {
     "compile": "network",
     "fit_ranges": "network",
     "load_runtime": "network",
+    "reconnect": "network",
     "save_runtime": "network",
     "summary": "network",
     "write_report": "report",

@@ -1,7 +1,16 @@
 """Compiling a PyTorch model onto a chip, and looking after the result."""
 
-from photonsim.network.compile import advance, compile, fit_ranges
+from photonsim.network.compile import advance, compile, fit_ranges, reconnect
 from photonsim.network.state import load_runtime, save_runtime
 from photonsim.network.summary import Summary, summary
 
-__all__ = ["Summary", "advance", "compile", "fit_ranges", "load_runtime", "save_runtime", "summary"]
+__all__ = [
+    "Summary",
+    "advance",
+    "compile",
+    "fit_ranges",
+    "load_runtime",
+    "reconnect",
+    "save_runtime",
+    "summary",
+]

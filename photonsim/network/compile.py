@@ -67,6 +67,23 @@ def fit_ranges(sim: nn.Module, inputs: Any) -> None:
     _fit_ranges(runtime_of(sim), Inputs.of(inputs))
 
 
+def reconnect(
+    sim: nn.Module, hardware: Chip | Die | Bench, twin: Die | Chip | None = None, seed: int | None = None
+) -> None:
+    """Move a compiled model to other hardware, or give it a new twin, and program it again.
+
+    Its ranges are kept if the chip is the same, and fitted afresh if not. With a `seed` its noise and its
+    tallies start over, as after `compile`; without one they go on.
+    """
+    runtime = runtime_of(sim)
+    runtime.seed = runtime.seed if seed is None else seed
+    before, runtime.hardware = runtime.hardware, connect(hardware, twin, runtime.seed)
+    for layer in runtime.layers.values():
+        layer.reconnect(runtime.hardware, seed)
+    if (before.chip, before.calibrated) != (runtime.hardware.chip, runtime.hardware.calibrated):
+        _fit_ranges(runtime)
+
+
 def advance(sim: nn.Module, seconds: float) -> None:
     """Let simulated time pass. The die drifts with its controls held; nothing is reprogrammed."""
     runtime_of(sim).hardware.advance(seconds)

@@ -25,6 +25,7 @@ class Hardware(ABC):
         self.chip, self.twin = chip.active, twin
         self.impairments, self.noise = chip.impairments, link.Noise.of(chip)
         self.floor = Modulators.of(twin, "input").floor
+        self.calibrated = any(deviation.any() for deviation in twin.deviations.values())
 
     @abstractmethod
     def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
@@ -53,14 +54,17 @@ class Hardware(ABC):
     @cached_property
     def weight_error(self) -> float:
         """The rms error of a weight on a typical die of this chip, calibrated if the twin is."""
-        bank, calibrated = self.chip.bank, any(value.any() for value in self.twin.deviations.values())
+        bank = self.chip.bank
         shape = (-(-1024 // (bank.outputs * bank.inputs)), bank.outputs, bank.inputs)
         weights = (
             torch.rand(shape, generator=streams.generator("typical weights"), dtype=torch.float32) * 2 - 1
         )
         typical = self.chip.without("drift").fabricate(streams.key("typical die"))
         return float(
-            (typical.realize(weights, None if calibrated else self.chip) - weights).square().mean().sqrt()
+            (typical.realize(weights, None if self.calibrated else self.chip) - weights)
+            .square()
+            .mean()
+            .sqrt()
         )
 
 

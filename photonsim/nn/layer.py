@@ -69,6 +69,11 @@ class PhotonicLayer:
         output: Tensor = _ThroughTheTwin.apply(x, weight, bias, geometry, self, training)
         return output
 
+    def reconnect(self, hardware: Hardware, seed: int | None) -> None:
+        self.hardware, self.controls, self.program, self.state.fingerprint = hardware, None, None, None
+        if seed is not None:
+            self.seed, self.tally = seed, Tally()
+
     def fit_ranges(self, seen: Seen, weights: Tensor, recent_peak: float = 0.0) -> None:
         self.state.ranges = fit(seen, weights, self.hardware, self.lit, recent_peak)
         self.state.recent_peak = self.state.recent_clipping = 0.0
