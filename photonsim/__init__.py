@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from photonsim.bench import Bench as Bench
     from photonsim.bench import SimulatedBench as SimulatedBench
     from photonsim.chip import Chip as Chip
+    from photonsim.chip.budget import budget as budget
     from photonsim.chip.die import Die as Die
     from photonsim.errors import InputError as InputError
     from photonsim.network import advance as advance
@@ -35,6 +36,7 @@ _HOMES = {
     "Die": "chip.die",
     "InputError": "errors",
     "advance": "network",
+    "budget": "chip.budget",
     "compile": "network",
     "fit_ranges": "network",
     "load_runtime": "network",

@@ -56,7 +56,7 @@ class Bench(Protocol):
         """Set the readout gain, as the photocurrent that fills the ADC."""
 
     def send(self, drive_v: Tensor) -> Tensor:
-        """Send symbols (symbols, cores, inputs) on top of the bias; read amperes (symbols, cores, outputs)."""
+        """Send (symbols, cores, inputs) on top of the bias; read amperes (symbols, cores, outputs)."""
 
     def sweep(self, wavelengths_nm: Tensor) -> Tensor:
         """Step a laser through wavelengths (points,); read amperes (points, cores, outputs).

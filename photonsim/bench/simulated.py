@@ -1,4 +1,4 @@
-"""A bench that follows each symbol from laser to ADC, in watts and amperes. The fast path is tested against it."""
+"""A bench that follows each symbol from laser to ADC, in watts and amperes: the fast path's oracle."""
 
 import torch
 from torch import Tensor
@@ -8,13 +8,15 @@ from photonsim.chip import link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators
 from photonsim.devices import converter, detector, laser, modulator
-from photonsim.devices.units import from_db
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 
 
 class SimulatedBench:
     """A `Bench` around a simulated die. Its clock moves as it settles and sends, and with `advance`."""
+
+    _controls: Tensor
+    _bias_v: Tensor
 
     def __init__(self, die: Die, seed: int = 0) -> None:
         if not isinstance(die, Die):
@@ -57,7 +59,7 @@ class SimulatedBench:
 
     def sweep(self, wavelengths_nm: Tensor) -> Tensor:
         self.limits.check("wavelengths_nm", wavelengths_nm, (wavelengths_nm.numel(),))
-        share = link.row_share(self.chip) * from_db(-self.chip.modulator.insertion_loss_db)
+        share = link.row_power_w(self.chip) / (self.chip.laser.power_mw * 1e-3)
         row_w = share * self._emitted_w((len(wavelengths_nm), self.chip.cores, 1))
         minus, plus = self.die.bank(self._controls).spectra(self._controls[None], wavelengths_nm)
         return self._read(row_w * plus[0].movedim(-1, 0), row_w * minus[0].movedim(-1, 0))
@@ -72,7 +74,7 @@ class SimulatedBench:
         )
 
     def _read(self, plus_w: Tensor, minus_w: Tensor) -> Tensor:
-        """Detect the light on each row's diodes, (symbols, cores, outputs), which takes a symbol's time each."""
+        """Detect the light on each row's diodes, (symbols, cores, outputs), one symbol after another."""
         chip = self.chip.active
         shot, thermal = streams.normal((2, *plus_w.shape), self.noise)
         current_a = detector.balanced_current_a(

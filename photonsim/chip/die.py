@@ -146,12 +146,7 @@ class Die:
         Both are in [−1, 1] of the chip's weight range. Matrices of any size are cut into tiles, as a layer
         is. Gradients pass straight through.
         """
-        weights = torch.as_tensor(weights)
-        if weights.ndim < 2 or not weights.numel():
-            raise InputError(f"weights need the shape (..., outputs, inputs), not {tuple(weights.shape)}")
-        weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
-        if not (largest := float(weights.detach().abs().max())) <= 1 + 1e-6:
-            raise InputError(f"weights must be finite and in [-1, 1], and the largest is {largest:.4g}")
+        weights = _checked_weights(weights)
         matrices = weights.detach().reshape(-1, *weights.shape[-2:])
         tiling = Tiling.of(matrices, self.chip)
         believed, tiles = self.twin(twin), tiling.cut(matrices)
@@ -161,6 +156,12 @@ class Die:
             chunk.copy_(self.respond(controls if jittered is None else jittered).weight.detach())
         real = tiling.join(tiles).reshape(weights.shape)
         return real + (weights - weights.detach()) if weights.requires_grad else real
+
+    def unreachable(self, weights: Tensor, twin: "Die | Chip | None" = None) -> int:
+        """How many of `weights` the twin finds no controls for, however fine their resolution."""
+        from photonsim.chip.survey import survey
+
+        return survey(self.twin(twin), _checked_weights(weights)).unreachable
 
     def save(self, path: str | Path) -> None:
         header = {"chip": self.chip.model_dump(mode="json"), "seed": self.seed, "time_s": self.time_s}
@@ -178,6 +179,16 @@ class Die:
             ):
                 raise InputError(f"{path}: {v.name} should hold finite values in the shape {v.shape}")
         return cls(chip, deviations, header["seed"], header["time_s"]).override(overrides or {})
+
+
+def _checked_weights(weights: Tensor) -> Tensor:
+    weights = torch.as_tensor(weights)
+    if weights.ndim < 2 or not weights.numel():
+        raise InputError(f"weights need the shape (..., outputs, inputs), not {tuple(weights.shape)}")
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    if not (largest := float(weights.detach().abs().max())) <= 1 + 1e-6:
+        raise InputError(f"weights must be finite and in [-1, 1], and the largest is {largest:.4g}")
+    return weights
 
 
 def checked_twin(twin: Die | Chip, chip: Chip) -> Die:

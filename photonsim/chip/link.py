@@ -13,10 +13,26 @@ def row_share(chip: Chip) -> float:
     return from_db(-chip.link.path_loss_db) / chip.bank.outputs
 
 
+def row_power_w(chip: Chip) -> float:
+    """The power of one channel, at its modulator's peak, as it enters a row."""
+    return chip.laser.power_mw * 1e-3 * from_db(-chip.modulator.insertion_loss_db) * row_share(chip)
+
+
+def stages_w(chip: Chip) -> dict[str, float]:
+    """The power of one channel, at its modulator's peak, after each stage of the link."""
+    row_w = row_power_w(chip)
+    return {
+        "laser": chip.laser.power_mw * 1e-3,
+        "modulator": row_w / row_share(chip),
+        "path": row_w * chip.bank.outputs,
+        "split among the rows": row_w,
+        "a weight of 1": row_w * chip.bank.weight_range,
+    }
+
+
 def unit_current_a(chip: Chip) -> float:
     """The current of one channel at its modulator's peak, through a transmission of 1."""
-    peak_w = chip.laser.power_mw * 1e-3 * from_db(-chip.modulator.insertion_loss_db)
-    return peak_w * row_share(chip) * chip.detector.responsivity_a_per_w
+    return row_power_w(chip) * chip.detector.responsivity_a_per_w
 
 
 @dataclass(frozen=True)

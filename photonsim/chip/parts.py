@@ -1,6 +1,6 @@
 """The sections of a datasheet that every kind of bank shares. The defaults are assumed figures."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -97,6 +97,8 @@ class Energy(Spec):
 
 class BankLayout(Spec):
     """What each kind of weight bank states."""
+
+    bits_field: ClassVar[str] = "bits"  # where it states the resolution of its controls
 
     inputs: int = Field(16, ge=1, le=1024, description="Wavelength channels: the inputs of a tile.")
     outputs: int = Field(16, ge=1, le=1024, description="Rows, each with a detector: the outputs of a tile.")

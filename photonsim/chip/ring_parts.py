@@ -1,7 +1,7 @@
 """The datasheet of a microring weight bank, and the designs that cannot work. The defaults are assumed."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,8 @@ class Heater(Spec):
 
 class MicroringBank(BankLayout):
     """Rows of add-drop rings between two buses, with a ring and a heater for each channel."""
+
+    bits_field: ClassVar[str] = "heater.bits"
 
     kind: Literal["microring"] = "microring"
     wavelength_nm: float = Field(1550.0, ge=200, le=2e4, description="Centre of the channel grid.")
@@ -180,8 +182,8 @@ class MicroringBank(BankLayout):
         if self.cold_offset_nm < least_nm:
             raise ValueError(
                 f"the heaters cannot reach their channels, as they only shift to the red: with {SIGMAS}σ of "
-                f"scatter ({scatter_nm:.3g} nm) and its neighbours' heat, a ring must start {least_nm:.3g} nm "
-                f"to the blue, not {self.cold_offset_nm:g}; raise bank.cold_offset_nm to {_up(least_nm)}, "
+                f"scatter ({scatter_nm:.3g} nm) and its neighbours' heat, a ring must start {least_nm:.3g} "
+                f"nm to the blue, not {self.cold_offset_nm:g}; raise bank.cold_offset_nm to {_up(least_nm)}, "
                 f"with bank.heater.max_power_mw at least {_up((_up(least_nm) + scatter_nm) / weakest)}"
             )
         return self

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import typer
 
+from photonsim.cli.chips import chips
 from photonsim.cli.compare import compare
 from photonsim.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(compare)
+app.command()(chips)
 
 
 @app.callback()

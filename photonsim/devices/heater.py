@@ -1,4 +1,4 @@
-"""A resistive heater. It warms its ring by I²R, so it can only shift it to the red, and it warms others too."""
+"""A resistive heater. Its I²R can only shift a ring to the red, and shifts the rings around it too."""
 
 import math
 from typing import Any

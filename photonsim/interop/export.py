@@ -36,7 +36,8 @@ def simphony_netlist(die: Die, controls: Tensor, *, row: int = 0, core: int = 0)
         fixed = {"ng": spec.group_index, "length": length_um, "loss": spec.loss_db_per_cm}
         return {"component": "waveguide", "settings": {"wl0": wavelength_nm * 1e-3, "neff": index, **fixed}}
 
-    instances, connections = {}, {}
+    instances: dict[str, Any] = {}
+    connections: dict[str, str] = {}
     for i, detuning in enumerate(bank.detuning(controls)[0, core, row].tolist()):
         settings = {"coupling": bank.rows.coupling[core, row, i].item(), "loss": spec.coupler_loss_db}
         for coupler, half, other in (("input", "down", "drop"), ("drop", "up", "input")):
@@ -56,7 +57,7 @@ def simphony_netlist(die: Die, controls: Tensor, *, row: int = 0, core: int = 0)
 
 
 def to_simphony(die: Die, controls: Tensor, *, core: int = 0) -> Model:
-    """One core's bank as a SAX model of `wl`, in µm. Row n has the ports in<n>, through<n>, drop<n>, add<n>."""
+    """One core's bank as a SAX model of `wl`, in µm. Row 0 has the ports in0, through0, drop0, add0."""
     netlists = [simphony_netlist(die, controls, row=row, core=core) for row in range(die.chip.bank.outputs)]
     sax, ideal = library("sax"), library("simphony.libraries.ideal")
     circuit, _ = sax.circuit(netlists[0], {"coupler": ideal.coupler, "waveguide": ideal.waveguide})

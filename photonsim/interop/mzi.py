@@ -42,10 +42,10 @@ def with_simphony_mzi(
         return np.stack([np.ones_like(angle), np.cos(angle), np.sin(angle)], 1)
 
     def terms(half_periods: float) -> Reals:
-        return np.linalg.lstsq(sinusoid(half_periods, voltage_v), power)[0].astype(np.float64)
+        return np.asarray(np.linalg.lstsq(sinusoid(half_periods, voltage_v), power)[0])
 
     def misfit(guess: Reals) -> Reals:
-        return sinusoid(guess[0], voltage_v) @ terms(guess[0]) / power.max() - power / power.max()
+        return np.asarray((sinusoid(guess[0], voltage_v) @ terms(guess[0]) - power) / power.max())
 
     start = min(np.arange(0.25, _POINTS / 2, 0.25)[:, None], key=lambda guess: float(np.std(misfit(guess))))
     fit = least_squares(misfit, start, bounds=(1e-3, np.inf), gtol=1e-14, xtol=1e-14)

@@ -40,7 +40,7 @@ class Bank(ABC):
 
     @abstractmethod
     def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
-        """Controls that the drivers can set, and that come closest to `weight`. `start` is an earlier answer."""
+        """The drivers' settings that come closest to `weight`. `start` is an earlier answer."""
 
     @abstractmethod
     def respond(self, controls: Tensor) -> Response:

@@ -13,7 +13,7 @@ from photonsim.kernels.mixing import Mixing
 
 
 class Heaters:
-    """A control is a heater's current over its limit. `own` is the detuning that a heater gives its own ring."""
+    """A control is a heater's current over its limit. `own` is the detuning that it gives its ring."""
 
     def __init__(self, spec: MicroringBank, deviations: Mapping[str, Tensor]) -> None:
         self.bits = spec.heater.bits
@@ -22,7 +22,8 @@ class Heaters:
         self.strength = self.nominal * (1 + deviations["heater.efficiency"]).clamp(min=0) * self.alive
         self.nonlinearity = deviations["heater.nonlinearity"]
         self.reach = self.strength * (1 + self.nonlinearity)
-        row, column = np.divmod(np.arange(spec.outputs * spec.inputs), spec.inputs)
+        rings = torch.arange(spec.outputs * spec.inputs, device=self.reach.device)
+        row, column = rings // spec.inputs, rings % spec.inputs
         apart = torch.from_numpy(spec.crosstalk_at(*np.ogrid[: spec.outputs, : spec.inputs])).to(self.reach)
         regular = apart[abs(row[:, None] - row), abs(column[:, None] - column)]
         self.spread = Mixing(regular * (1 + deviations["heater.crosstalk"]).clamp(min=0))

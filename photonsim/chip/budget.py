@@ -1,0 +1,136 @@
+"""A chip's budget: where its light goes, how precise one tile's sum is, and what a MAC costs.
+
+The workload is full tiles of weights uniform in [−1, 1], and inputs uniform in [0, 1].
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from photonsim.chip import energy, link
+from photonsim.chip.chip import Chip
+from photonsim.chip.die import Die
+from photonsim.chip.margins import Margin, margins
+from photonsim.chip.modulators import Modulators, modulation_errors
+from photonsim.chip.survey import survey
+from photonsim.devices.converter import adc_steps, dac_steps
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+
+ADC_SIGMAS = 4  # the ADC's full scale, in rms of what it reads
+ENOB_BELOW_BITS = math.log2(12) / 2  # an ideal converter's rms error is its step over √12
+_SAMPLED_WEIGHTS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Signals and errors are in units of one channel at its peak through a weight of 1."""
+
+    die: Die
+    link_dbm: dict[str, float]  # one channel at its modulator's peak, after each stage
+    unit_current_a: float
+    signal_rms: float
+    full_scale: float
+    error_rms: dict[str, float]  # of a tile's sum, by cause
+    weight_error_rms: float
+    unreachable_share: float
+    heater_mw: float
+    margins: tuple[Margin, ...]
+    vectors_per_load: int
+    energy_per_mac_j: dict[str, float]
+    peak_macs_per_s: float
+    macs_per_s: float  # with the time for loading
+
+    @property
+    def chip(self) -> Chip:
+        return self.die.chip
+
+    @property
+    def total_error_rms(self) -> float:
+        return math.hypot(*self.error_rms.values())
+
+    @property
+    def snr_db(self) -> float:
+        return 20 * math.log10(self.signal_rms / self.total_error_rms) if self.total_error_rms else math.inf
+
+    @property
+    def effective_bits(self) -> float:
+        """log2(span / rms error) of a tile's sum, over the ADC's span."""
+        return bits(self.total_error_rms / self.full_scale)
+
+    @property
+    def enob(self) -> float:
+        return self.effective_bits - ENOB_BELOW_BITS
+
+    @property
+    def weight_bits(self) -> float:
+        return bits(self.weight_error_rms)
+
+
+def bits(error_rms: float) -> float:
+    """log2(span / rms error), for the span of [−1, 1]."""
+    return math.log2(2 / error_rms) if error_rms else math.inf
+
+
+def typical_weights(chip: Chip) -> Tensor:
+    """Uniform random tiles, always the same: shape (turns, cores, outputs, inputs)."""
+    tile = (chip.cores, chip.bank.outputs, chip.bank.inputs)
+    shape = (-(-_SAMPLED_WEIGHTS // math.prod(tile)), *tile)
+    return torch.rand(shape, generator=streams.generator("budget"), dtype=torch.float32) * 2 - 1
+
+
+def budget(hardware: Chip | Die, *, vectors_per_load: int = 1024, seed: int = 0) -> Budget:
+    """The budget of a die with its default twin. A chip is fabricated from `seed`."""
+    if not isinstance(hardware, Chip | Die):
+        raise InputError(f"a budget is for a Chip or a Die, not a {type(hardware).__name__}; see Chip.load")
+    if not 1 <= vectors_per_load <= 1e15:
+        raise InputError(f"a loaded tile takes from 1 to 1e15 vectors, not {vectors_per_load}")
+    die = hardware.fabricate(seed) if isinstance(hardware, Chip) else hardware
+    chip, twin, weights = die.chip, die.twin(), typical_weights(die.chip)
+    count, weight_range, active, noise = (
+        chip.bank.inputs,
+        chip.bank.weight_range,
+        chip.active,
+        link.Noise.of(chip),
+    )
+    weight_error = float((die.realize(weights) - weights).square().mean().sqrt())
+    total = die.respond(twin.solve(weights)).total
+    assert total is not None
+
+    # Light is floor + swing·input. The floor's part of a sum is known, and is taken off after the readout.
+    floor = Modulators.of(twin, "input").floor
+    swing, mean_light, square_light = 1 - floor, (1 + floor) / 2, (1 + floor + floor**2) / 3
+    curves = modulation_errors(die, twin)
+    distortion = (curves - floor * torch.linspace(1, 0, curves.shape[-1])).square().mean().nan_to_num()
+    variances = {
+        "receiver": noise.dark / weight_range**2,
+        "shot": noise.shot * count * mean_light * float(total.mean()) / weight_range,
+        "rin": noise.rin * count * square_light / 3,
+        "dac": count * swing**2 / (36 * dac_steps(active.dac.bits) ** 2) if active.dac.bits else 0.0,
+        "modulator": count * float(distortion) / 3,
+        "weights": count * square_light * weight_error**2,
+    }
+    full_scale = ADC_SIGMAS * math.sqrt(count * square_light / 3 + sum(variances.values()))
+    variances["adc"] = (full_scale / adc_steps(active.adc.bits)) ** 2 / 12 if active.adc.bits else 0.0
+
+    held, cells = survey(twin, weights), weights[0].numel()
+    cost = energy.cost(chip, tiles=chip.cores, vectors=vectors_per_load, loadings=1, heater_mw=held.heater_mw)
+    macs = cells * vectors_per_load
+    return Budget(
+        die=die,
+        link_dbm={stage: 10 * math.log10(power_w * 1e3) for stage, power_w in link.stages_w(chip).items()},
+        unit_current_a=link.unit_current_a(chip) * weight_range,
+        signal_rms=swing * math.sqrt(count) / 3,
+        full_scale=full_scale,
+        error_rms={cause: math.sqrt(variance) for cause, variance in variances.items()},
+        weight_error_rms=weight_error,
+        unreachable_share=held.unreachable / weights.numel(),
+        heater_mw=held.heater_mw,
+        margins=margins(chip),
+        vectors_per_load=vectors_per_load,
+        energy_per_mac_j={part: joules / macs for part, joules in cost.energy_by_part_j.items()},
+        peak_macs_per_s=cells * chip.symbol_rate_gbd * 1e9,
+        macs_per_s=macs / cost.time_s,
+    )
