@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from photonsim.network import save_runtime as save_runtime
     from photonsim.network import summary as summary
     from photonsim.report import write_report as write_report
+    from photonsim.studies.check import check as check
+    from photonsim.training.adaptation import adapt as adapt
 
 _PACKAGES = ["devices", "init", "interop", "models", "nn", "studies", "training"]
 _HOMES = {
@@ -35,8 +37,10 @@ _HOMES = {
     "Chip": "chip",
     "Die": "chip.die",
     "InputError": "errors",
+    "adapt": "training.adaptation",
     "advance": "network",
     "budget": "chip.budget",
+    "check": "studies.check",
     "compile": "network",
     "fit_ranges": "network",
     "load_runtime": "network",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from photonsim.report import budget as budget
+from photonsim.report import check as check
 from photonsim.report import study as study  # Importing a kind of report registers it.
 from photonsim.report.folder import check_folder, write_files
 from photonsim.report.page import render

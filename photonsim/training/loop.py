@@ -35,11 +35,13 @@ def train(
     seed: int = 0,
     test: Samples | None = None,
     on_step: Callable[[], None] | None = None,
+    penalty: Callable[[], torch.Tensor | float] = lambda: 0.0,
 ) -> History:
     """Minimize cross-entropy in place, and leave the model in `eval()` mode.
 
     `seed` sets the order of the batches and the dropout masks; torch's global generator is left as
     it was. `test` is only scored for the learning curve, and never steers the training.
+    `penalty` is called after each forward pass, and added to its loss.
     """
     steps = recipe.total_steps(len(samples))
     checkpoints = {math.ceil(steps * (i + 1) / CHECKPOINTS) for i in range(CHECKPOINTS)}
@@ -53,7 +55,7 @@ def train(
         torch.manual_seed(~seed & 0xFFFF_FFFF)
         for step in range(1, steps + 1):
             batch = next(batches)
-            loss = nn.functional.cross_entropy(model(batch.inputs), batch.labels)
+            loss = nn.functional.cross_entropy(model(batch.inputs), batch.labels) + penalty()
             optimizer.zero_grad()
             torch.autograd.backward(loss)
             optimizer.param_groups[0]["lr"] = recipe.learning_rate_at((step - 1) / steps)

@@ -1,0 +1,82 @@
+"""`photonsim check`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from photonsim.cli.options import Data, Out, Overwrite, Settings
+
+_BATCH = 256
+
+
+def check(
+    model: Annotated[
+        str, typer.Argument(metavar="MODULE:FACTORY", help="What builds the model, such as net.py:build.")
+    ],
+    weights: Annotated[Path, Option("--weights", metavar="FILE", help="Safetensors, or a state_dict.")],
+    chip: Annotated[str, Option("--chip", metavar="CHIP", help="A preset, a YAML file, or a twin's file.")],
+    data: Data,
+    out: Out = Path("check"),
+    settings: Settings = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="LOSS", help="What a die may lose; by default, 1 point of accuracy.")
+    ] = None,
+    required_yield: Annotated[
+        float, Option("--yield", metavar="SHARE", help="The share of dies that must be within the tolerance.")
+    ] = 0.9,
+    metric: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Scores each sample, from (outputs, labels).")
+    ] = None,
+    higher_is_better: Annotated[
+        bool | None, Option("--higher-is-better/--lower-is-better", help="For your own metric.")
+    ] = None,
+    dies: Annotated[int, Option(metavar="N", help="Dies for the verdict.")] = 16,
+    paired_dies: Annotated[int, Option(metavar="N", help="Dies for the attribution and the sweeps.")] = 8,
+    paired_samples: Annotated[int, Option(metavar="N", help="Samples for each of those dies.")] = 256,
+    digital: Annotated[
+        list[str] | None, Option(metavar="MODULE", help="A module, or a pattern, to keep off the chip.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Of the first die.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Tell whether a trained model holds its accuracy on a chip. Exit status 1 means that it does not."""
+    from photonsim.cli.terminal import progress
+    from photonsim.config import parse_settings
+    from photonsim.report import check_folder, write_report
+    from photonsim.report.check import FILES, best_change, finding, limits
+    from photonsim.studies import load_data
+    from photonsim.studies.check import loading, runner
+
+    hardware = loading.load_hardware(chip, parse_settings(settings or ()))
+    check_folder(out, FILES, overwrite=overwrite)
+    network = loading.build_model(model)
+    loading.load_weights(network, weights)
+    scorer = loading.load_function(metric) if metric else None
+    dataset = load_data(str(data))
+    with progress("Checking") as on_progress:
+        result = runner.check(
+            network,
+            hardware,
+            zip(dataset.test.inputs.split(_BATCH), dataset.test.labels.split(_BATCH), strict=True),
+            ranges=dataset.train.draw(_BATCH, 0).inputs,
+            tolerance=tolerance,
+            required_yield=required_yield,
+            metric=scorer,
+            higher_is_better=higher_is_better,
+            dies=dies,
+            paired_dies=paired_dies,
+            paired_samples=paired_samples,
+            digital=digital or (),
+            seed=seed,
+            on_progress=on_progress,
+        )
+    result = replace(result, model=f"{model} ({weights.name}, {dataset.name})")
+    report = write_report(result, out, overwrite=overwrite)
+    typer.echo("\n\n".join(filter(None, [finding(result), best_change(result), "\n".join(limits(result))])))
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+    typer.echo(f"\nReport: {report}")
+    raise typer.Exit(0 if result.passed else 1)

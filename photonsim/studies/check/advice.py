@@ -1,0 +1,103 @@
+"""What each impairment and layer costs, and the changes that would help. Every one is tried before it is named."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from photonsim.chip import Chip
+from photonsim.studies.check.paired import Pairing
+from photonsim.studies.check.results import Cost, Sweep, Trial
+from photonsim.studies.check.sweeps import DRIFT, NEGLIGIBLE
+
+_WORTH_A_REMEDY = 0.1  # of the outputs' squared error
+_SHRUNK = 4  # what a remedy divides a tolerance by
+_TOLERANCES = {
+    "thermal": ["detector.thermal_noise_pa_per_sqrt_hz"],
+    "modulator": ["modulator.bias_error", "modulator.v_pi_spread", "modulator.null_spread"],
+    "weights": [
+        f"bank.{name}"
+        for name in (
+            "gain_spread",
+            "offset_spread",
+            "programming_noise",
+            "resonance_spread_nm",
+            "coupling_spread",
+            "dead_fraction",
+        )
+    ],
+    "crosstalk": ["bank.crosstalk"],
+    "calibration": ["calibration.error_rms"],
+}
+
+
+def impairment_costs(chip: Chip, pairing: Pairing) -> list[Cost]:
+    """Each is taken away from the whole chip. Alone, it would miss what it does together with others."""
+    return _ranked(
+        Cost(name, pairing.trial({"disabled": list(chip.without(name).disabled)}))
+        for name in chip.impairments
+    )
+
+
+def layer_costs(layers: Iterable[str], pairing: Pairing) -> list[Cost]:
+    return _ranked(Cost(name, pairing.trial({}, name)) for name in layers)
+
+
+def _ranked(costs: Iterable[Cost]) -> list[Cost]:
+    return sorted(costs, key=lambda cost: -_gain(cost.trial))
+
+
+def _gain(trial: Trial) -> float:
+    return -math.inf if math.isnan(trial.error_removed.value) else trial.error_removed.value
+
+
+def advice(
+    chip: Chip, pairing: Pairing, impairments: list[Cost], layers: list[Cost], sweeps: Iterable[Sweep]
+) -> list[Trial]:
+    """Changes whose gain is beyond its interval, the largest first; one that still fails comes after the rest."""
+    trials = [trial for sweep in sweeps for trial in _from_sweep(sweep)]
+    for cost in impairments:
+        if _gain(cost.trial) >= _WORTH_A_REMEDY:
+            trials += [pairing.trial(settings) for settings in _remedies(chip, cost.name) if settings]
+    if len(layers) > 1:  # with its only layer digital, a model is not on the chip at all
+        trials.append(layers[0].trial)
+    helpful = [trial for trial in trials if trial.error_removed.low > 0 and _gain(trial) >= NEGLIGIBLE]
+    return sorted(helpful, key=lambda trial: (trial.outcome == "fails", -_gain(trial)))
+
+
+def _from_sweep(sweep: Sweep) -> Iterator[Trial]:
+    """The smallest step that gives all that the sweep has to give."""
+    if sweep.field == DRIFT:
+        yield sweep.points[0.0]
+    elif sweep.most is not None:
+        steps = [trial for value, trial in sweep.points.items() if sweep.own < value <= sweep.most]
+        steps = [trial for trial in steps if trial.outcome == "passes"] or steps
+        if steps:
+            best = max(map(_gain, steps))
+            yield next(trial for trial in steps if _gain(trial) >= best - NEGLIGIBLE / 2)
+
+
+def _remedies(chip: Chip, impairment: str) -> Iterator[dict[str, Any]]:
+    """Changes of the datasheet, beside those that the sweeps try."""
+    if impairment == "calibration" and not chip.calibration.enabled:
+        yield {"calibration.enabled": True}
+        return
+    yield {
+        field: value / _SHRUNK for field in _TOLERANCES.get(impairment, ()) if (value := _value(chip, field))
+    }
+    stepped = {
+        "rin": ("laser.rin_db_per_hz", -10, -300, -80),
+        "modulator": ("modulator.extinction_db", 10, 1, 300),
+        "weights": (f"bank.{chip.bank.bits_field}", 4, 2, 24),
+    }
+    if impairment in stepped:
+        field, step, least, most = stepped[impairment]
+        if (value := _value(chip, field)) is not None and least <= value + step <= most:
+            yield {field: value + step}
+
+
+def _value(chip: Chip, field: str) -> Any:
+    """None where this kind of bank has no such field."""
+    value: Any = chip
+    for name in field.split("."):
+        value = getattr(value, name, None)
+    return value

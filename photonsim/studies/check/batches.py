@@ -1,0 +1,110 @@
+"""The user's batches: read once, checked, and kept on disk, so that every die is given the same ones."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
+
+from photonsim.errors import InputError
+from photonsim.network.inputs import Inputs
+
+LARGEST_BATCH = 256
+_SMALLEST_JOINED = 64
+
+
+class Batch(NamedTuple):
+    """Samples lie along the first axis. A tensor of another length, such as a mask, is common to all."""
+
+    inputs: Inputs
+    labels: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    def _by_sample(self, leaf: Any) -> bool:
+        return isinstance(leaf, Tensor) and leaf.shape[:1] == (self.size,)
+
+    def take(self, rows: Tensor) -> "Batch":
+        taken: Batch = tree_map_only(Tensor, lambda leaf: leaf[rows] if self._by_sample(leaf) else leaf, self)
+        return taken
+
+    def joined(self, other: "Batch") -> "Batch | None":
+        """Both as one batch; None if they differ in more than their samples, as padded sequences may."""
+        (ours, layout), (theirs, other_layout) = tree_flatten(self), tree_flatten(other)
+        if layout != other_layout or not all(
+            self._by_sample(a) and other._by_sample(b) and a.shape[1:] == b.shape[1:]
+            for a, b in zip(ours, theirs, strict=True)
+        ):
+            return None
+        both: Batch = tree_map(lambda a, b: torch.cat([a, b]), self, other)
+        return both
+
+
+class Spool:
+    """Batches in files of their own under `parent`. It can be read any number of times, one batch at a time."""
+
+    def __init__(self, batches: Iterable[Batch], parent: Path) -> None:
+        self.folder, self.files, self.samples, self.largest = Path(tempfile.mkdtemp(dir=parent)), 0, 0, 0
+        for batch in batches:
+            try:
+                torch.save((*batch.inputs, batch.labels), self.folder / str(self.files))
+            except (OSError, RuntimeError) as error:
+                raise InputError(
+                    f"cannot keep a copy of the data in {parent}; set TMPDIR to a disk with room: {error}"
+                ) from None
+            self.files, self.samples = self.files + 1, self.samples + batch.size
+            self.largest = max(self.largest, batch.size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for index in range(self.files):  # our own files, in a folder that no other user can write to
+            args, kwargs, labels = torch.load(self.folder / str(index), weights_only=False)
+            yield Batch(Inputs(args, kwargs), labels)
+
+    def select(self, rows: NDArray[np.int64]) -> Iterator[Batch]:
+        """The samples with these rising numbers, in batches of about the size that the user chose."""
+        start, held = 0, None
+        for batch in self:
+            here = rows[(rows >= start) & (rows < start + batch.size)] - start
+            start += batch.size
+            if not len(here):
+                continue
+            part = batch.take(torch.from_numpy(here))
+            if held is not None:
+                fits = held.size + part.size <= max(self.largest, _SMALLEST_JOINED)
+                if fits and (both := held.joined(part)) is not None:
+                    part = both
+                else:
+                    yield held
+            held = part
+        if held is not None:
+            yield held
+
+
+def checked_batches(batches: Iterable[Any]) -> Iterator[Batch]:
+    """Each of the user's (inputs, labels), cut down to `LARGEST_BATCH` samples."""
+    usage = "batches must be an iterable of (inputs, labels) pairs, such as [(x, y)] or a DataLoader"
+    if not isinstance(batches, Iterable):
+        raise InputError(f"{usage}, not a {type(batches).__name__}")
+    number = 0
+    for number, pair in enumerate(batches, 1):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"{usage}, but item {number} is a {type(pair).__name__} and no such pair")
+        try:
+            batch = Batch(Inputs.of(pair[0]), torch.as_tensor(pair[1]).detach())
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"batch {number}: {error}") from None
+        if not batch.labels.ndim or batch.inputs.tensors[0].shape[:1] != batch.labels.shape[:1]:
+            raise InputError(
+                f"batch {number} has inputs of shape {batch.inputs.shapes} and labels of shape "
+                f"{tuple(batch.labels.shape)}; both need the samples along their first axis"
+            )
+        yield from map(batch.take, torch.arange(batch.size).split(LARGEST_BATCH))
+    if not number:
+        raise InputError("the data is empty: it gave no batches. A generator can be read only once")

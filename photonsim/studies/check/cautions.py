@@ -1,0 +1,45 @@
+"""What would make a check's verdict mean less than it seems to."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from photonsim.errors import InputError
+from photonsim.network import Summary
+from photonsim.network.interception import Scope
+from photonsim.studies.check.metric import Metric
+from photonsim.studies.check.verdict import Verdict
+
+
+def check_model(model: nn.Module) -> None:
+    """Raise unless it can stand as the digital reference."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if any(isinstance(vars(module).get("forward"), Scope) for module in model.modules()):
+        raise InputError(
+            "this model is compiled already, so it has no digital result to compare with; "
+            "pass the original, after original.load_state_dict(sim.state_dict())"
+        )
+    for name, tensor in model.named_parameters():
+        if not tensor.isfinite().all():
+            raise InputError(f"the weights {name} hold NaN or infinite values")
+    for name, tensor in model.named_buffers():  # a mask may hold −inf
+        if tensor.isnan().any():
+            raise InputError(f"the buffer {name} holds NaN")
+
+
+def cautions(found: Verdict, summary: Summary, metric: Metric, classes: int) -> Iterator[str]:
+    if metric.is_accuracy and found.digital.low - metric.tolerance <= 1.2 * 100 / classes:
+        yield (
+            f"The digital accuracy, {found.digital.value:.1f}%, is so near chance that a chip has little to "
+            "lose. Check that the weights belong to this model, and that the inputs are scaled as in training."
+        )
+    if close := sum(die.loss.low <= metric.tolerance < die.loss.high for die in found.dies):
+        yield (
+            f"The tolerance lies inside the interval of {close} of {len(found.dies)} dies, so other samples "
+            "could change the verdict. More samples would narrow the intervals."
+        )
+    if names := [work.name or "(model)" for work in summary.digital if work.uses_weights]:
+        shown = ", ".join(dict.fromkeys(names[:5])) + (" and others" if len(names) > 5 else "")
+        yield f"Some multiplies by weights stay digital, and so lose nothing: {shown}."
+    yield from summary.warnings

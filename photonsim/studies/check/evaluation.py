@@ -1,0 +1,110 @@
+"""One pass over some batches: digital, or on one die. Nothing here depends on the passes before it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from photonsim.chip.die import Die
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+from photonsim.network import reconnect
+from photonsim.network.interception import Interceptor, runtime_of
+from photonsim.network.runtime import Runtime
+from photonsim.nn.geometry import Geometry
+from photonsim.studies.check.batches import Batch
+from photonsim.studies.check.metric import Metric, Values, main_output
+from photonsim.training.evaluation import evaluating
+
+_KEPT_OUTPUTS = 1024  # of each sample; a language model has millions
+
+
+@dataclass
+class Pass:
+    scores: Values
+    outputs: list[Tensor]  # for each batch, (samples, some of the outputs); empty unless `detailed`
+    # By layer, the summed squares of the exact product and of the chip's error in it; if `listen`.
+    powers: dict[str, Values] = field(default_factory=dict)
+
+
+def run_digital(model: nn.Module, batches: Iterable[Batch], metric: Metric, detailed: bool = False) -> Pass:
+    with evaluating(model):
+        return _run(model, model, batches, metric, detailed)
+
+
+def run_die(
+    sim: nn.Module,
+    die: Die,
+    seed: int,
+    batches: Iterable[Batch],
+    metric: Metric,
+    *,
+    detailed: bool = False,
+    digital_layer: str | None = None,
+    listen: bool = False,
+) -> Pass:
+    """Move `sim` to `die`, with the noise of `seed`, and score it. `digital_layer` is computed exactly."""
+    reconnect(sim, die, seed=seed)
+    runtime = runtime_of(sim)
+    powers: dict[str, Values] = defaultdict(partial(np.zeros, 2))
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return _Tap(runtime, digital_layer, powers if listen else None).run(sim, *args, **kwargs)
+
+    result = _run(sim, sim if runtime.hardware.exact else forward, batches, metric, detailed)
+    result.powers = dict(powers)
+    return result
+
+
+def _run(
+    model: nn.Module, forward: Callable[..., Any], batches: Iterable[Batch], metric: Metric, detailed: bool
+) -> Pass:
+    scores: list[float] = []  # small arrays between the large ones would keep the heap from shrinking
+    kept = []
+    with torch.no_grad():
+        for batch in batches:
+            args, kwargs = batch.inputs.suited_to(model)
+            try:
+                outputs = forward(*args, **kwargs)
+            except InputError:
+                raise
+            except Exception as error:
+                shapes = batch.inputs.shapes
+                raise InputError(f"the model cannot take inputs of shape {shapes}: {error}") from error
+            if len(output := main_output(outputs)) != batch.size:
+                raise InputError(
+                    f"for {batch.size} samples of shape {batch.inputs.shapes}, the model gives outputs of "
+                    f"shape {tuple(output.shape)}; both need the samples along their first axis"
+                )
+            if detailed:
+                kept.append(_some_outputs(output.reshape(batch.size, -1)))
+            scores += metric.scores(outputs, batch.labels).tolist()
+    return Pass(np.array(scores), kept)
+
+
+def _some_outputs(output: Tensor) -> Tensor:
+    if (count := output.shape[1]) > _KEPT_OUTPUTS:
+        output = output[:, torch.randint(count, (_KEPT_OUTPUTS,), generator=streams.generator("outputs"))]
+    return output.to("cpu", torch.float64, copy=True)
+
+
+class _Tap(Interceptor):
+    """A forward pass that can keep one layer digital, and compare the others with their exact products."""
+
+    def __init__(self, runtime: Runtime, digital_layer: str | None, powers: dict[str, Values] | None) -> None:
+        super().__init__(runtime)
+        self._digital_layer, self._powers = digital_layer, powers
+
+    def multiply(
+        self, name: str | None, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+    ) -> Tensor:
+        output = super().multiply(None if name == self._digital_layer else name, x, weight, bias, geometry)
+        if name is not None and self._powers is not None:
+            signal, error = geometry.exact(x, weight, None), output - geometry.exact(x, weight, bias)
+            self._powers[name] += [float(part.float().square().sum()) for part in (signal, error)]
+        return output

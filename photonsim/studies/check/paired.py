@@ -1,0 +1,109 @@
+"""Paired trials: the same dies, samples and noise, with one thing changed."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from photonsim.chip.die import Die
+from photonsim.kernels import streams
+from photonsim.studies.check.batches import Spool
+from photonsim.studies.check.evaluation import Pass, run_die, run_digital
+from photonsim.studies.check.intervals import Average
+from photonsim.studies.check.metric import Metric, Values
+from photonsim.studies.check.results import Outcome, Trial
+
+
+def blocks(samples: int, count: int, size: int, seed: int) -> list[NDArray[np.int64]]:
+    """`count` random sets of rising sample numbers, which overlap only once the samples run out."""
+    order = np.random.default_rng(streams.key("blocks", seed)).permutation(samples)
+    size = min(size, samples)
+    return [np.sort(order.take(range(i * size, (i + 1) * size), mode="wrap")) for i in range(count)]
+
+
+class Pairing:
+    """Each die has samples of its own, which tells more than as many passes over the same few would."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        sim: nn.Module,
+        dies: Mapping[int, Die],
+        data: Spool,
+        rows: Sequence[NDArray[np.int64]],
+        metric: Metric,
+        required_yield: float,
+        on_trial: Callable[[], None],
+    ) -> None:
+        self._sim, self._dies, self._rows, self._samples = sim, dies, rows, data.samples
+        self._metric, self._required_yield, self._on_trial = metric, required_yield, on_trial
+        self._blocks = [Spool(data.select(block), data.folder) for block in rows]
+        self._digital = [run_digital(model, block, metric, detailed=True) for block in self._blocks]
+        self._passes = self._run({}, None, listen=True)
+        self._errors = self._squared_errors(self._passes)
+        self.baseline = self._judged({}, None, self._passes)
+
+    def trial(self, settings: Mapping[str, Any], digital_layer: str | None = None) -> Trial:
+        return self._judged(settings, digital_layer, self._run(settings, digital_layer))
+
+    @property
+    def output_error(self) -> float:
+        exact = torch.cat([batch.flatten() for run in self._digital for batch in run.outputs])
+        return float((np.mean(self._errors) / exact.var(correction=0)).sqrt())
+
+    def snr_db(self, layer: str) -> float:
+        signal, error = sum((run.powers.get(layer, 0) for run in self._passes), np.zeros(2))
+        return float(10 * torch.tensor(signal / error).log10()) if error else math.inf
+
+    def _run(self, settings: Mapping[str, Any], layer: str | None, listen: bool = False) -> list[Pass]:
+        passes = [
+            run_die(
+                self._sim,
+                die.override(settings),
+                seed,
+                block,
+                self._metric,
+                detailed=True,
+                digital_layer=layer,
+                listen=listen,
+            )
+            for (seed, die), block in zip(self._dies.items(), self._blocks, strict=True)
+        ]
+        self._on_trial()
+        return passes
+
+    def _squared_errors(self, passes: list[Pass]) -> Values:
+        """Of the outputs, by die and sample. It sees what is far too small to flip a class."""
+        return np.stack(
+            [
+                torch.cat([(a - b).square().mean(1) for a, b in zip(run.outputs, exact.outputs, strict=True)])
+                for run, exact in zip(passes, self._digital, strict=True)
+            ]
+        )
+
+    def _average(self, by_die: Iterable[Values], step: float = 0.0) -> Average:
+        average = Average(self._samples, step)
+        for values, rows in zip(by_die, self._rows, strict=True):
+            average.add(values, rows)
+        return average
+
+    def _judged(self, settings: Mapping[str, Any], layer: str | None, passes: list[Pass]) -> Trial:
+        metric, before = self._metric, self._errors
+        losses = self._average(
+            (metric.loss(exact.scores, run.scores) for exact, run in zip(self._digital, passes, strict=True)),
+            100 * metric.is_accuracy,
+        )
+        loss = losses.estimate()
+        outcome: Outcome = "unresolved" if loss.low <= metric.tolerance else "fails"
+        if loss.high <= metric.tolerance and losses.quantile(self._required_yield) <= metric.tolerance:
+            outcome = "passes"
+        # A ratio of two means, linearized, so that its interval counts the luck of both.
+        removed = (before - self._squared_errors(passes)) / (before.mean() or 1)
+        removed += removed.mean() * (1 - before / (before.mean() or 1))
+        return Trial(
+            dict(settings), layer, loss, self._average(removed).estimate().within(-math.inf, 1), outcome
+        )

@@ -1,0 +1,121 @@
+"""What a deploy check measured, as plain data. A *loss* is how much worse the metric is than digital."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from photonsim.chip import Chip
+from photonsim.studies.check.intervals import Estimate
+
+Outcome = Literal["passes", "unresolved", "fails"]
+
+
+@dataclass(frozen=True)
+class DieResult:
+    """One die on all the samples. `ps.compile(model, chip, ranges, seed=seed)` gives that die again."""
+
+    seed: int
+    score: float
+    loss: Estimate
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The design with one change, on the paired dies and samples."""
+
+    settings: dict[str, Any]
+    digital_layer: str | None
+    loss: Estimate
+    error_removed: Estimate
+    """The share of the outputs' mean squared error that the change takes away. Negative if it adds."""
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one impairment or layer costs: the trial with that one made perfect."""
+
+    name: str
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    macs: int
+    snr_db: float
+    """Its exact product, without the bias, over the chip's error for the same input."""
+    clipped_inputs: float | None
+    clipped_sums: float | None
+    weight_crest: float
+    """Its largest weight over the median magnitude of those that are not zero. An outlier shows here."""
+    unreachable_weights: int
+
+
+@dataclass(frozen=True)
+class Sweep:
+    field: str
+    own: float
+    points: dict[float, Trial]
+    """By the field's value, rising."""
+    least: float | None
+    """The least value that passes. None if none does."""
+    most: float | None
+    """The greatest that was tried and may be advised; for drift, the greatest that passes."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The chip's energy for one sample, and the time until its result, in batches of this size."""
+
+    batch: int
+    energy_j: float
+    latency_s: float
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    """`photonsim.write_report` draws it. It is true if it passed."""
+
+    passed: bool
+    model: str
+    chip: Chip
+    one_die: bool
+    metric: str
+    is_accuracy: bool
+    higher_is_better: bool
+    tolerance: float
+    required_yield: float
+    samples: int
+    separate_ranges: bool
+    digital: Estimate
+    on_chip: Estimate
+    loss: Estimate
+    die_yield: Estimate | None
+    """None for one die."""
+    dies: list[DieResult]
+    paired_dies: int
+    paired_samples: int
+    output_error: float
+    """The rms error of the outputs on the chip, over the rms spread of the digital ones."""
+    advice: list[Trial]
+    """The changes that were measured to help, the best first."""
+    impairments: list[Cost]
+    layer_costs: list[Cost]
+    """Both with the costliest first."""
+    layers: list[Layer]
+    sweeps: dict[str, Sweep]
+    photonic_macs: int
+    digital_macs: int
+    inference: list[Inference]
+    warnings: list[str]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return (
+            f"<check of {self.model} on {self.chip.name}: {'passed' if self.passed else 'failed'}; "
+            f"{self.metric} {self.digital.value:.4g} digital, {self.on_chip.value:.4g} on the chip; "
+            f"{sum(die.passed for die in self.dies)} of {len(self.dies)} dies within {self.tolerance:g}>"
+        )

@@ -1,0 +1,179 @@
+"""`photonsim.check`."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from photonsim import network
+from photonsim.chip import Chip
+from photonsim.chip.die import Die
+from photonsim.errors import InputError
+from photonsim.network.compile import Filter
+from photonsim.network.interception import runtime_of
+from photonsim.studies.check.advice import advice, impairment_costs, layer_costs
+from photonsim.studies.check.batches import LARGEST_BATCH, Spool, checked_batches
+from photonsim.studies.check.cautions import cautions, check_model
+from photonsim.studies.check.evaluation import run_digital
+from photonsim.studies.check.intervals import binomial
+from photonsim.studies.check.metric import Metric, Scorer
+from photonsim.studies.check.paired import Pairing, blocks
+from photonsim.studies.check.results import CheckResult, Inference, Layer
+from photonsim.studies.check.sweeps import sweeps
+from photonsim.studies.check.verdict import digital_scores, verdict
+
+_LARGE_BATCH = 1024  # for the energy once loading the tiles is shared
+_SWEPT_TRIALS = 36  # about; only the progress bar uses it
+
+
+def check(
+    model: nn.Module,
+    chip: Chip | Die,
+    batches: Iterable[Any],
+    *,
+    ranges: Any = None,
+    tolerance: float | None = None,
+    required_yield: float = 0.9,
+    metric: Scorer | None = None,
+    higher_is_better: bool | None = None,
+    dies: int = 16,
+    paired_dies: int = 8,
+    paired_samples: int = 256,
+    digital: Filter = (),
+    seed: int = 0,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> CheckResult:
+    """Whether a trained model holds its accuracy on a chip, and what would help. `model` is left as it was.
+
+    Args:
+        chip: a Chip, from which dies are fabricated; or a Die, such as a twin, to predict that one die.
+        batches: any iterable of (inputs, labels). Inputs are a tensor, a tuple or a dict. It is read once.
+        ranges: a typical batch of inputs, best from the training set. By default, some from `batches`.
+        tolerance: how much worse than digital a die may be, in the metric's units: 1 point of accuracy.
+        required_yield: the share of the dies that must be within the tolerance.
+        metric: a function of (outputs, labels) with a value for each sample. It needs `higher_is_better`.
+        dies: how many the verdict uses. They have the seeds `seed`, `seed + 1` and so on.
+        paired_dies: how many the attribution and the sweeps use, with `paired_samples` samples for each.
+        digital: modules to keep off the chip, as in `compile`.
+    """
+    scoring = Metric.of(metric, higher_is_better, tolerance)
+    check_model(model)
+    _check_plan(chip, required_yield, dies=dies, paired_dies=paired_dies, paired_samples=paired_samples)
+    one_die, datasheet = isinstance(chip, Die), chip.chip if isinstance(chip, Die) else chip
+    seeds = range(seed, seed + (1 if one_die else dies))
+
+    def die(number: int) -> Die:
+        return chip if isinstance(chip, Die) else chip.fabricate(number)
+
+    with tempfile.TemporaryDirectory(prefix="photonsim-check-") as folder:
+        data = Spool(checked_batches(batches), Path(folder))
+        if data.samples < 2:
+            raise InputError("the data has one sample, and a check needs at least 2")
+        reference = digital_scores(model, data, scoring)
+        typical = _typical_inputs(data, seed) if ranges is None else ranges
+        sim = network.compile(model, die(seed), typical, seed=seed, digital=digital).eval()
+        names = list(runtime_of(sim).observation.uses)
+
+        rows = blocks(data.samples, paired_dies, paired_samples, seed)
+        per_trial, done = paired_dies * len(rows[0]), 0
+        total = len(seeds) * data.samples + per_trial * (
+            len(datasheet.impairments + (*names,)) + _SWEPT_TRIALS
+        )
+
+        def advance(samples: int) -> None:
+            nonlocal done
+            done = min(done + samples, total - 1)
+            if on_progress is not None:
+                on_progress(done, total)
+
+        found = verdict(
+            sim, ((s, die(s)) for s in seeds), data, reference, scoring, lambda: advance(data.samples)
+        )
+        summaries = [network.summary(sim, batch=batch) for batch in (1, _LARGE_BATCH)]
+        passing = sum(result.passed for result in found.dies)
+        passed = passing / len(seeds) >= required_yield
+
+        paired = {s: die(s) for s in range(seed, seed + paired_dies)}
+        pairing = Pairing(model, sim, paired, data, rows, scoring, required_yield, lambda: advance(per_trial))
+        layers = _layers(sim, summaries[0], pairing)
+        by_layer = layer_costs(names, pairing)
+        by_impairment = impairment_costs(datasheet, pairing)
+        # The chip as it stands has been judged on all the dies and samples, which a few must not overrule.
+        baseline = replace(pairing.baseline, loss=found.loss, outcome="passes" if passed else "fails")
+        swept = sweeps(datasheet, pairing.trial, baseline)
+        changes = advice(datasheet, pairing, by_impairment, by_layer, swept.values())
+        outputs = run_digital(model, [next(iter(data))], scoring, detailed=True).outputs[0]
+    if on_progress is not None:
+        on_progress(total, total)
+    return CheckResult(
+        passed=passed,
+        model=type(model).__name__,
+        chip=datasheet,
+        one_die=one_die,
+        metric=scoring.name,
+        is_accuracy=scoring.is_accuracy,
+        higher_is_better=scoring.higher_is_better,
+        tolerance=scoring.tolerance,
+        required_yield=required_yield,
+        samples=data.samples,
+        separate_ranges=ranges is not None,
+        digital=found.digital,
+        on_chip=found.on_chip,
+        loss=found.loss,
+        die_yield=None if one_die else binomial(passing, len(seeds)),
+        dies=found.dies,
+        paired_dies=paired_dies,
+        paired_samples=len(rows[0]),
+        output_error=pairing.output_error,
+        advice=changes,
+        impairments=by_impairment,
+        layer_costs=by_layer,
+        layers=layers,
+        sweeps=swept,
+        photonic_macs=summaries[0].photonic_macs,
+        digital_macs=summaries[0].digital_macs,
+        inference=[Inference(each.batch, each.energy_j, each.latency_s) for each in summaries],
+        warnings=list(cautions(found, summaries[0], scoring, outputs.shape[1])),
+    )
+
+
+def _check_plan(chip: Chip | Die, required_yield: float, **counts: int) -> None:
+    if not isinstance(chip, Chip | Die):
+        raise InputError(f"a check is for a Chip or a Die, not a {type(chip).__name__}; see Chip.load")
+    if not 0 < required_yield <= 1:
+        raise InputError(f"the required yield is a share above 0 and at most 1, not {required_yield}")
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 2:
+            raise InputError(f"{name} must be a whole number, 2 or more, to give an interval; not {count!r}")
+
+
+def _typical_inputs(data: Spool, seed: int) -> Any:
+    """Drawn from all of the data, which may be sorted by class."""
+    size = min(max(data.largest, 64), LARGEST_BATCH)
+    args, kwargs = max(data.select(blocks(data.samples, 1, size, seed)[0]), key=lambda b: b.size).inputs
+    return kwargs or args
+
+
+def _layers(sim: nn.Module, summary: network.Summary, pairing: Pairing) -> list[Layer]:
+    def crest(name: str) -> float:
+        magnitudes = runtime_of(sim).observation.uses[name].weights.abs()
+        return (
+            float(magnitudes.max() / magnitudes[magnitudes > 0].median()) if magnitudes.any() else torch.nan
+        )
+
+    return [
+        Layer(
+            layer.name,
+            layer.macs,
+            pairing.snr_db(layer.name),
+            layer.clipped_inputs,
+            layer.clipped_sums,
+            crest(layer.name),
+            layer.unreachable,
+        )
+        for layer in summary.layers
+    ]
