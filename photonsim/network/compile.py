@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from photonsim.bench import Bench
 from photonsim.chip import Chip
@@ -16,6 +16,7 @@ from photonsim.errors import InputError
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Scope, runtime_of
 from photonsim.network.observation import observe
+from photonsim.network.origins import tensors_in
 from photonsim.network.runtime import Runtime, connect
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -107,9 +108,7 @@ def _after_loading(sim: nn.Module, _: Any) -> None:
 
 def _copied(model: Model) -> Model:
     # Pruning and the older weight norms keep a computed weight, which deepcopy would refuse.
-    computed = (
-        value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor)
-    )
+    computed = tensors_in([value for module in model.modules() for value in vars(module).values()])
     return copy.deepcopy(
         model, {id(value): value.detach().clone() for value in computed if not value.is_leaf}
     )

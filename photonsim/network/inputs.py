@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from photonsim.errors import InputError
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, PackedSequence)
 
 
 class Inputs(NamedTuple):
@@ -42,12 +47,31 @@ class Inputs(NamedTuple):
 
     @property
     def samples(self) -> int:
+        """How many the batch holds, if they lie along the first axis."""
+        first = tree_leaves(self, _is_packed)[0]
+        if _is_packed(first):
+            return int(first.batch_sizes[0])
         return len(self.tensors[0]) if self.tensors[0].ndim > 1 else 1
+
+    def samples_given(self, batch: int | None, length: int | None) -> int:
+        """The same, knowing that a layer met `batch` sequences of this length, or no batch at all."""
+        shape = self.tensors[0].shape
+        if len(shape) < 2:
+            return self.samples
+        if batch in (None, 1) and length == shape[0]:
+            return 1
+        # A multiple of the first axis is rather a batch that was cut into windows.
+        sequence_first = batch == shape[1] and (length == shape[0] or shape[1] % shape[0] != 0)
+        return shape[1] if sequence_first else self.samples
 
     def suited_to(self, model: nn.Module) -> "Inputs":
         """On the model's device, with floats in its dtype."""
         like = next(model.parameters(), self.tensors[0])
-        moved: Inputs = tree_map_only(
-            Tensor, lambda t: t.to(like if t.is_floating_point() else like.device), self
-        )
+
+        def move(value: Any) -> Any:
+            if _is_packed(value):  # its lengths stay on the CPU
+                return value.to(like.device, like.dtype if value.data.is_floating_point() else None)
+            return value.to(like if value.is_floating_point() else like.device)
+
+        moved: Inputs = tree_map_only((Tensor, PackedSequence), move, self, _is_packed)
         return moved

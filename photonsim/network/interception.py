@@ -9,7 +9,8 @@ which stands aside for such a mode, cannot skip the chip.
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import MethodType
+from functools import partial
+from types import FrameType, MethodType
 from typing import Any
 
 from torch import Tensor, nn
@@ -17,8 +18,9 @@ from torch.overrides import TorchFunctionMode
 
 from photonsim.chip.modulators import Modulators
 from photonsim.errors import InputError
+from photonsim.network import checkpoints
 from photonsim.network.operations import OPERATIONS
-from photonsim.network.origins import Origins, layer_name
+from photonsim.network.origins import Origin, Origins, Source
 from photonsim.network.runtime import Runtime
 from photonsim.nn.activation import mzm
 from photonsim.nn.geometry import Geometry
@@ -32,6 +34,7 @@ class Scope:
 
     def __init__(self, runtime: Runtime, name: str, module: nn.Module) -> None:
         self.runtime, self.name, self.module = runtime, name, module
+        self.makes_weights = "parametrizations" in name.split(".")
         own = vars(module).get("forward")
         self._own: Callable[..., Any] | None = own._own if isinstance(own, Scope) else own
 
@@ -49,12 +52,7 @@ class Scope:
             if self.runtime.hardware.exact:
                 return self.__wrapped__(*args, **kwargs)
             return Interceptor(self.runtime).run(self, *args, **kwargs)
-        interceptor.scopes.append(self)
-        try:
-            interceptor.origins.enter(self.name, self.module)
-            return self.__wrapped__(*args, **kwargs)
-        finally:
-            interceptor.scopes.pop()
+        return interceptor.within(self, self.__wrapped__, *args, **kwargs)
 
 
 def runtime_of(sim: nn.Module) -> Runtime:
@@ -69,7 +67,7 @@ class Interceptor(TorchFunctionMode):
     """One forward pass of a compiled model."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.origins = runtime, Origins(runtime.root)
+        self.runtime, self.origins = runtime, Origins(runtime.root, runtime.names.stored)
         self.scopes: list[Scope] = []
         self.neuron_dim: int | None = None  # of the latest layer's output
 
@@ -80,37 +78,63 @@ class Interceptor(TorchFunctionMode):
                 return forward(*args, **kwargs)
         finally:
             _current.reset(token)
+            self.origins.keep_cached()
+
+    def within(self, scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.scopes.append(scope)
+        try:
+            self.origins.enter(scope.name, scope.module)
+            return function(*args, **kwargs)
+        finally:
+            self.scopes.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        operation = OPERATIONS.get(func) if self.scopes else None
-        if operation is not None and (result := operation(self, *args, **kwargs)) is not NotImplemented:
-            return result
+        operation = OPERATIONS.get(func)
+        if operation is not None and self.scopes and not self.scopes[-1].makes_weights:
+            result = operation(self, *args, **kwargs)
+            if result is not NotImplemented:
+                return result
         result = func(*args, **kwargs)
-        self.origins.record(func, args, kwargs, result)
+        self.origins.record(getattr(func, "__name__", ""), args, kwargs, result)
         return result
 
-    def name_of(self, weight: Tensor) -> str | None:
-        """The photonic layer that `weight` makes, or None if it is no weight or is to stay digital."""
-        scope, origin = self.scopes[-1], self.origins.of(weight)
-        own = scope.module._parameters.get("weight")
-        if origin is None and own is not None and own.shape == weight.shape:  # mixed with constants or noise
-            origin = self.origins.of(own)
-        if origin is None or not weight.is_floating_point() or scope.name in self.runtime.digital:
+    def name_of(self, weight: Tensor, origin: Origin | None = None) -> str | None:
+        """The photonic layer that `weight` makes, or None if it is no weight or is to stay digital.
+        An operation that has rearranged a weight gives its `origin`."""
+        origin, digital = origin or self.origins.of(weight), self.runtime.digital
+        if origin is None or origin.source == Source.CONSTANT or not weight.is_floating_point():
             return None
-        return None if origin.name.rpartition(".")[0] in self.runtime.digital else layer_name(origin, weight)
+        name = self.runtime.names.of(origin, weight)
+        return None if self.scopes[-1].name in digital or origin.name.rpartition(".")[0] in digital else name
 
     def multiply(
         self, name: str | None, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
     ) -> Tensor:
         """Apply a weight on the chip, as the layer `name`; or digitally, if it has none."""
+        recomputations = checkpoints.in_progress(self._resumed)
         self.neuron_dim = geometry.neuron_dim
         if name is None:
             return geometry.exact(x, weight, bias)
-        return self.runtime.layer(name)(x, weight, bias, geometry, self.scopes[-1].module.training)
+        layer = checkpoints.as_first_called(self.runtime.layer(name))
+        output = layer(x, weight, bias, geometry, self.scopes[-1].module.training)
+        for recomputation in recomputations:
+            recomputation.remember(layer)
+        return output
+
+    def _resumed(self, frame: FrameType | None, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, to be run later in the module that was running at `frame`."""
+        while frame is not None and frame.f_code is not Interceptor.within.__code__:
+            frame = frame.f_back
+        return (
+            function
+            if frame is None
+            else partial(_resume, frame.f_locals["scope"], self.neuron_dim, function)
+        )
 
     def activate(self, u: Tensor, rectify: bool, saturate: bool, dim: int | None) -> Tensor:
         hardware = self.runtime.hardware
+        checkpoints.in_progress(self._resumed)
         if "modulator" not in hardware.impairments or self.scopes[-1].name in self.runtime.digital:
             return mzm(u, rectify, saturate)
         if dim is None:
@@ -126,3 +150,13 @@ class Interceptor(TorchFunctionMode):
 
     def same_light(self, source: Tensor, rearranged: Tensor) -> None:
         """An operation has padded or reshaped its input before multiplying; an observer takes note."""
+
+    def note_batch(self, samples: int | None, length: int | None) -> None:
+        """An operation knows its input's layout: `samples` sequences of this `length`, or with no samples, an
+        unbatched input whose first axis has this length. An observer takes note."""
+
+
+def _resume(scope: Scope, neuron_dim: int | None, function: Callable[..., Any], /, *args: Any) -> Any:
+    interceptor = Interceptor(scope.runtime)
+    interceptor.neuron_dim = neuron_dim
+    return interceptor.run(interceptor.within, scope, function, *args)

@@ -10,9 +10,8 @@ from torch.nn import functional
 
 _DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
 _POOLS = {getattr(functional, f"{kind}avg_pool{axes}d") for kind in ("", "adaptive_") for axes in (1, 2, 3)}
-_SHAPING = (
-    "mean flatten unflatten reshape view permute transpose squeeze unsqueeze contiguous movedim".split()
-)
+_RESHAPING = ("flatten", "unflatten", "reshape", "view", "squeeze", "unsqueeze", "contiguous")
+_SHAPING = (*_RESHAPING, "permute", "transpose", "movedim", "mean")
 _PASSIVE = _POOLS | {
     getattr(owner, name) for owner in (torch, Tensor) for name in _SHAPING if hasattr(owner, name)
 }

@@ -13,7 +13,7 @@ from photonsim.network.digital import MacCounter
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Interceptor
 from photonsim.network.light import Light
-from photonsim.network.origins import tensors_in
+from photonsim.network.origins import Origin, Origins
 from photonsim.network.runtime import Runtime
 from photonsim.nn.geometry import Geometry, matrices
 from photonsim.nn.ranges import Seen
@@ -45,24 +45,35 @@ class Observation:
 
 
 class _Observer(Interceptor):
-    """Computes exactly, but for the twin's modulator curves, so that ranges owe nothing to the die or to noise."""
+    """Computes exactly but for the twin's modulator curves: ranges owe nothing to the die or to noise."""
 
-    def __init__(self, runtime: Runtime, samples: int) -> None:
+    def __init__(self, runtime: Runtime, inputs: Inputs) -> None:
         super().__init__(runtime)
-        self.observation, self._light = Observation(samples), Light()
-        self._work: DigitalWork | None = None  # what torch is doing now; None during a photonic multiply
+        self.observation, self._light = Observation(inputs.samples), Light()
+        self._inputs: Inputs | None = inputs  # until an operation has shown their layout
+        self._function: str | None = None  # of torch, in progress; None in TorchScript
+        self._on_chip = False
 
-    def count(self, macs: int) -> None:
-        if self._work is not None:
-            self.observation.digital_macs[self._work] += macs
+    def count(self, operator: str, macs: int, weight: Origin | None) -> None:
+        if macs and not self._on_chip:
+            module = self._module_name
+            if self._function is None and weight is not None and weight.name:  # a script has no scopes
+                module = weight.name.rpartition(".")[0]
+            work = DigitalWork(module, self._function or operator, weight is not None)
+            self.observation.digital_macs[work] += macs
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        origins = map(self.origins.of, tensors_in((args, *(kwargs or {}).values())))
-        uses_weights = any(origin is not None and origin.trained for origin in origins)
-        self._work = DigitalWork(self._module_name, getattr(func, "__name__", "?").strip("_"), uses_weights)
-        result = super().__torch_function__(func, types, args, kwargs)
+        outer, self._function = self._function, getattr(func, "__name__", "?").strip("_")
+        try:
+            result = super().__torch_function__(func, types, args, kwargs)
+        finally:
+            self._function = outer
         self._light.record(func, args, kwargs or {}, result)
         return result
+
+    def note_batch(self, samples: int | None, length: int | None) -> None:
+        if self._inputs is not None:
+            self.observation.samples, self._inputs = self._inputs.samples_given(samples, length), None
 
     @property
     def _module_name(self) -> str:
@@ -74,9 +85,9 @@ class _Observer(Interceptor):
     def multiply(
         self, name: str | None, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
     ) -> Tensor:
-        work, self._work = self._work, self._work if name is None else None
+        self._on_chip = name is not None
         output = super().multiply(None, x, weight, bias, geometry)
-        self._work = work
+        self._on_chip = False
         if name is not None and x.numel() and weight.numel():
             windows, uses = geometry.windows(x), self.observation.uses
             use = Use(matrices(weight, geometry), Seen.of(windows), self._light.gain(x), windows.count)
@@ -102,8 +113,8 @@ class _Observer(Interceptor):
 
 
 def observe(runtime: Runtime, inputs: Inputs) -> Observation:
-    """Run the model as deployed, in `eval()`. Its modes, its buffers and torch's generator are left as they were."""
-    model, observer = runtime.root, _Observer(runtime, inputs.samples)
+    """Run the model as deployed, in `eval()`. Its modes and buffers and torch's generator are left alone."""
+    model, observer = runtime.root, _Observer(runtime, inputs)
     modes = {module: module.training for module in model.modules()}
     args, kwargs = inputs.suited_to(model)
     try:
@@ -113,7 +124,7 @@ def observe(runtime: Runtime, inputs: Inputs) -> Observation:
             torch.inference_mode(False),
             torch.no_grad(),
             torch.random.fork_rng(devices=[]),
-            MacCounter(observer.count),
+            MacCounter(Origins(model, runtime.names.stored), observer.count),
         ):
             observer.run(model, *args, **kwargs)
     except (RuntimeError, TypeError, IndexError, AssertionError) as error:
@@ -121,4 +132,5 @@ def observe(runtime: Runtime, inputs: Inputs) -> Observation:
     finally:
         for module, training in modes.items():
             module.training = training
+    observer.origins.keep_attributes()
     return observer.observation

@@ -1,21 +1,41 @@
-"""Telling weights from activations while a model runs, and naming them."""
+"""Telling weights from activations while a model runs."""
 
-import re
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 # Their other arguments lend only a dtype, a device or a shape.
-_FIRST_ARGUMENT_ONLY = {Tensor.to, Tensor.type_as, Tensor.expand_as, Tensor.view_as, Tensor.reshape_as}
-_REPARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.original\d*$")
+_FIRST_ARGUMENT_ONLY = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
+_BLANK = {
+    form.format(kind)
+    for kind in ("empty", "zeros", "ones", "full", "rand", "randn", "tensor")
+    for form in ("new_{}", "{}_like")
+} | {"new", "lift_fresh"}
+
+
+class Source(IntEnum):
+    """A tensor computed from several takes the highest."""
+
+    CONSTANT = 0  # made in the pass from no tensor, as zeros or noise are
+    ATTRIBUTE = 1
+    BUFFER = 2
+    PARAMETER = 3
 
 
 class Origin(NamedTuple):
-    name: str  # of the parameter or buffer
-    tensor: Tensor
-    trained: bool  # whether a parameter, rather than buffers alone, went into it
+    source: Source
+    name: str
+    tensor: Tensor | None  # that has the name
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.source, 0 if self.tensor is None else self.tensor.numel()
+
+
+_CONSTANT = Origin(Source.CONSTANT, "", None)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -27,66 +47,77 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 class Origins:
-    """For one forward pass: the tensors that come from parameters and buffers alone."""
+    """For one forward pass: the tensors that owe nothing to its inputs. All others are activations."""
 
-    def __init__(self, root: nn.Module) -> None:
-        self._root = root
-        self._known: dict[
-            int, tuple[Tensor, Origin]
-        ] = {}  # each tensor is held, so that its id stays its own
-
-    @cached_property
-    def _parameter_names(self) -> dict[int, str]:
-        return {id(parameter): name for name, parameter in self._root.named_parameters()}
+    def __init__(self, root: nn.Module, stored: dict[Any, str]) -> None:
+        """`stored` holds what `keep_attributes` and `keep_cached` found in earlier passes."""
+        self._modules, self._stored = list(root.named_modules()), stored
+        self._known: dict[int, tuple[Tensor, Origin]] = {}  # a tensor is held, so that its id stays its own
+        for name, module in reversed(self._modules):
+            self.enter(name, module)
+        for key, tensor in parametrize._cache.items():
+            if tensor is not None and key in stored:
+                self._known[id(tensor)] = tensor, Origin(Source.PARAMETER, stored[key], tensor)
 
     def enter(self, name: str, module: nn.Module) -> None:
-        """A module's own tensors take its name, so that a tied weight is a layer of each module that uses it."""
-        prefix = f"{name}." if name else ""
-        pruned = {"weight": vars(module).get("weight")}  # pruning and the older norms leave a plain attribute
-        for tensors, trained in ((module._buffers, False), (module._parameters, True), (pruned, True)):
+        """A module's own tensors take its name, so a tied weight is a layer of each module that uses it."""
+        prefix, known, parameters = f"{name}." if name else "", self._known, module._parameters
+        for source, tensors in ((Source.BUFFER, module._buffers), (Source.PARAMETER, parameters)):
             for key, tensor in tensors.items():
-                if isinstance(tensor, Tensor):
-                    self._known[id(tensor)] = tensor, Origin(prefix + key, tensor, trained)
+                if tensor is not None:
+                    known[id(tensor)] = tensor, Origin(source, prefix + key, tensor)
+        for key, tensor in _attributes(module):
+            # Pruning and the older norms compute a weight before the module runs, and leave it here.
+            if f"{key}_orig" in parameters or f"{key}_v" in parameters:
+                known[id(tensor)] = tensor, Origin(Source.PARAMETER, prefix + key, tensor)
+            elif id(tensor) not in known:
+                source = Source.PARAMETER if prefix + key in self._stored else Source.ATTRIBUTE
+                known[id(tensor)] = (
+                    tensor,
+                    Origin(source, self._stored.get(prefix + key, prefix + key), tensor),
+                )
 
     def of(self, tensor: Tensor) -> Origin | None:
-        if known := self._known.get(id(tensor)):
-            return known[1]
-        if isinstance(tensor, nn.Parameter) and (name := self._parameter_names.get(id(tensor))):
-            return Origin(name, tensor, True)
-        return None
+        known = self._known.get(id(tensor))
+        return known and known[1]
 
-    def record(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-    ) -> None:
+    def weight(self, tensor: Tensor) -> Origin | None:
+        """Its origin, if a parameter went into it."""
+        origin = self.of(tensor)
+        return origin if origin and origin.source == Source.PARAMETER else None
+
+    def record(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         """Follow one call of torch."""
-        results = list(tensors_in(args[0] if function is Tensor.__setitem__ else result))
+        results = list(tensors_in(args[0] if function == "__setitem__" else result))
         if not results:
             return
-        best = None
-        for tensor in tensors_in(args[:1] if function in _FIRST_ARGUMENT_ONLY else (args, *kwargs.values())):
+        best = _CONSTANT
+        operands = args[:1] if function in _FIRST_ARGUMENT_ONLY else (args, *kwargs.values())
+        for tensor in () if function in _BLANK else tensors_in(operands):
             if (origin := self.of(tensor)) is None:
-                for changed in results:
-                    self._known.pop(id(changed), None)
+                for changed in results:  # known only if it was written in place, perhaps through a view
+                    if self._known.pop(id(changed), None):
+                        self._known.pop(id(changed._base), None)
                 return
-            if best is None or (origin.trained, origin.tensor.numel()) > (best.trained, best.tensor.numel()):
+            if origin.rank > best.rank:
                 best = origin
-        if best is not None:
-            self._known.update({id(tensor): (tensor, best) for tensor in results})
+        self._known.update({id(tensor): (tensor, best) for tensor in results})
+
+    def keep_attributes(self) -> None:
+        """Note the attributes that now hold a computed weight, which later passes may use as it is."""
+        for name, module in self._modules:
+            self._keep((f"{name}.{key}".removeprefix("."), tensor) for key, tensor in _attributes(module))
+
+    def keep_cached(self) -> None:
+        """Likewise for the weights that `parametrize.cached` holds."""
+        self._keep(parametrize._cache.items())
+
+    def _keep(self, places: Iterable[tuple[Any, Tensor | None]]) -> None:
+        for place, tensor in places:
+            if tensor is not None and (origin := self.weight(tensor)):
+                self._stored[place] = origin.name
 
 
-def layer_name(origin: Origin, weight: Tensor) -> str:
-    """`fc` for the weight `fc.weight`, however it is parametrized; parts and transposes are marked."""
-    name = _REPARAMETRIZED.sub(r"\1", origin.name).removesuffix(".weight")
-    whole = origin.tensor
-    if weight is whole or weight.untyped_storage().data_ptr() != whole.untyped_storage().data_ptr():
-        return name
-    if weight.numel() != whole.numel():
-        row, column = divmod(weight.storage_offset() - whole.storage_offset(), whole.stride(0))
-        rows, columns = (len(weight), weight[0].numel())[:: -1 if _transposed(weight) else 1]
-        part = f", {column}:{column + columns}" if columns != whole[0].numel() else ""
-        name += f"[{row}:{row + rows}{part}]"
-    return f"{name}.T" if _transposed(weight) != _transposed(whole) else name
-
-
-def _transposed(tensor: Tensor) -> bool:
-    return tensor.ndim == 2 and tensor.stride(0) < tensor.stride(1)
+def _attributes(module: nn.Module) -> list[tuple[str, Tensor]]:
+    # Not isinstance, which is several times slower for a class with Tensor's metaclass.
+    return [(key, value) for key, value in vars(module).items() if type(value) is Tensor]

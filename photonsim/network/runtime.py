@@ -11,6 +11,7 @@ from photonsim.chip.die import Die, checked_twin
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 from photonsim.network.inputs import Inputs
+from photonsim.network.names import Names
 from photonsim.nn.hardware import DieHardware, Hardware
 from photonsim.nn.in_the_loop import BenchHardware
 from photonsim.nn.layer import PhotonicLayer
@@ -51,6 +52,7 @@ class Runtime:
     observation: "Observation" = field(init=False)  # of a pass on those inputs
     fitted_to: int = 0  # fingerprint of the weights that the ranges belong to
     layers: dict[str, PhotonicLayer] = field(default_factory=dict)
+    names: Names = field(default_factory=Names)
 
     def layer(self, name: str) -> PhotonicLayer:
         if name not in self.layers:

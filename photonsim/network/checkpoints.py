@@ -1,0 +1,80 @@
+"""Giving `torch.utils.checkpoint` the same noise when it runs a part of the model again.
+
+With fresh noise, gradients would belong to a pass that never took place. Torch has no hook for this, so the
+checkpoints in progress are found on the call stack, and the function that each will run again is wrapped.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils import checkpoint as torchs
+
+from photonsim.nn.layer import PhotonicLayer
+
+Function = Callable[..., Any]
+Resume = Callable[[FrameType, Function], Function]  # makes a function run as it did when called from a frame
+
+_REENTRANT, _OTHER = torchs.CheckpointFunction.forward.__code__, inspect.unwrap(torchs.checkpoint).__code__
+_replaying: ContextVar[Iterator[PhotonicLayer] | None] = ContextVar("replaying", default=None)
+
+
+class Recomputation:
+    """A checkpoint's function, with each layer that it called as that layer then was."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._calls: list[PhotonicLayer] = []
+
+    def remember(self, layer: PhotonicLayer) -> None:
+        """Just after a call of `layer`."""
+        again = _copied(layer)
+        again.tally.calls -= 1
+        again.state.recent_clipping = 0.0  # it would widen the ADC's range
+        self._calls.append(again)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        token = _replaying.set(iter(self._calls))
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            _replaying.reset(token)
+
+
+def _copied(layer: PhotonicLayer) -> PhotonicLayer:
+    other = copy.copy(layer)
+    other.state, other.tally = replace(layer.state), replace(layer.tally)
+    return other
+
+
+def as_first_called(layer: PhotonicLayer) -> PhotonicLayer:
+    """`layer`, or during a recomputation a stand-in that repeats its earlier call and leaves it alone."""
+    if (calls := _replaying.get()) is None:
+        return layer
+    if (earlier := next(calls, None)) is None or earlier.name != layer.name:
+        raise RuntimeError(f"a checkpointed function called {layer.name} out of turn when it was run again")
+    return _copied(earlier)
+
+
+def in_progress(resume: Resume) -> list[Recomputation]:
+    """One for each checkpoint that encloses the caller."""
+    in_a_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    if not in_a_function and torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
+        return []
+    found, frame = [], inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code is _REENTRANT:
+            holder, key = frame.f_locals["ctx"], "run_function"
+        elif frame.f_code is _OTHER and "gen" in frame.f_locals:
+            holder, key = frame.f_locals["gen"].gi_frame.f_locals["new_frame"], "recompute_fn"
+        else:
+            continue
+        if not isinstance(function := getattr(holder, key), Recomputation):
+            setattr(holder, key, function := Recomputation(resume(frame, function)))
+        found.append(function)
+    return found
