@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import photonsim as ps
-from photonsim.chip import link
 from photonsim.chip.modulators import Modulators
 from photonsim.cli import main
 from photonsim.devices.converter import dac

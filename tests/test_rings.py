@@ -106,7 +106,12 @@ def test_the_fused_kernel_equals_torch(rings, coupling):
             assert (ours - theirs).abs().median() < 1e-5
             assert (ours - theirs).abs().max() < 2e-5 / coupling
     weight, start = weight[:3], rows.guess(weight[3:6])
-    for options in ((None, None), (start, None), (start, torch.rand_like(start) < 0.2)):
+    for options in (
+        (None, None),
+        (start, None),
+        (start, torch.randint_like(start, -1, 1)),
+        (-start, torch.ones_like(start)),
+    ):
         assert (
             fused.tune(weight, *options, 1e-4) - rows.tune(weight, *options, 1e-4)
         ).abs().max() < 2e-3 * coupling
@@ -123,6 +128,14 @@ def test_a_perfect_twin_reaches_ten_bits_on_every_die(chip):
     for seed in range(40):
         die, weights = chip.fabricate(seed), uniform(64, 64)
         assert bits(rms(die.realize(weights, twin=die) - weights)) > 10
+
+
+def test_a_ring_crosses_to_the_red_side_where_the_blue_cannot_give_its_weight():
+    die, weights = MRR16.fabricate(1258), uniform(64, 1, 16, 16)
+    weights[..., 7] = -1  # here the other rings of one row drop channel 7 in phase
+    controls = die.solve(weights)
+    assert (die.bank(controls).detuning(controls) > 0).any()
+    assert (die.respond(controls).weight - weights).abs().max() < 2e-3
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float64, 1e-11)])

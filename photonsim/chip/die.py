@@ -51,8 +51,11 @@ class Die:
 
     def twin(self, given: "Die | Chip | None" = None) -> "Die":
         """The twin to program this die with: the one given, or one with the errors that the chip states."""
-        if given is not None:
-            return checked_twin(given, self.chip)
+        return self._default_twin if given is None else checked_twin(given, self.chip)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _default_twin(self) -> "Die":
         if not self.chip.active.calibration.enabled:
             return self.chip.nominal()
         found = {

@@ -1,7 +1,8 @@
 """Rows of microrings in plain, differentiable torch: what they do to light, and how to tune them.
 
-A ring's detuning is half its round trip's phase at its own channel: negative on the blue side, where it
-works. Absolute phases never appear, as float32 could not hold them. `rings_cpu.py` fuses these loops.
+A ring's detuning is half its round trip's phase at its own channel: negative on the blue side, and
+positive on the red. Absolute phases never appear, as float32 could not hold them.
+`rings_cpu.py` fuses these loops.
 """
 
 from typing import NamedTuple
@@ -69,17 +70,23 @@ class Rows(NamedTuple):
         ratio = ((1 - weight).clamp(min=0) / (1 + weight).clamp(min=1e-3)).sqrt()
         return (-self.half_width * ratio).clamp(min=-self.spacing / 2)
 
-    def tune(self, weight: Tensor, start: Tensor | None, held: Tensor | None, tolerance: float) -> Tensor:
-        """Detunings that give `weight`, between each ring's channel and halfway to the next bluer one.
+    def tune(self, weight: Tensor, start: Tensor | None, side: Tensor | None, tolerance: float) -> Tensor:
+        """Detunings that give `weight`, each between a ring's channel and halfway to the next.
 
         A ring alone, x half-widths from its channel, splits light by the angle χ = atan |t/d| = atan x. Each
         round turns every ring by the angle that its channel lacks, which gains over two bits. A row stops
-        once no ring turns by more than `tolerance`. Rings that are `held` stay at their `start`.
+        once no ring turns by more than `tolerance`. Rings work on the blue side, unless there is a `start`
+        and a `side` for each: −1 for the blue, 1 for the red, and 0 to stay at the start.
         """
         width, fresh = self.half_width, self.guess(weight)
-        detuning = fresh if start is None else start.clamp(-self.spacing / 2, 0)
-        if start is not None and held is not None:
-            detuning = torch.where(held, start, detuning)
+        signs = -torch.ones_like(width) if side is None else side
+
+        def moved_out(detuning: Tensor, by: Tensor | float) -> Tensor:
+            return torch.where(
+                signs == 0, detuning, signs * (signs * detuning + by).clamp(0, self.spacing / 2)
+            )
+
+        detuning = fresh if start is None else moved_out(start, 0)
         active = torch.ones_like(weight[..., :1], dtype=torch.bool)
         for done in range(MAX_ROUNDS):
             through, drop = self.powers(detuning)
@@ -87,11 +94,9 @@ class Rows(NamedTuple):
             wanted = weight.clamp(-total, total)
             sine = (((total - wanted) * drop).sqrt() - ((total + wanted) * through).sqrt()) / (2**0.5 * total)
             slope = width + detuning * detuning / width
-            moved = (detuning - sine * slope).clamp(-self.spacing / 2, 0)
-            if held is not None:
-                moved = torch.where(held, detuning, moved)
+            moved = moved_out(detuning, sine * slope)
             turn = ((moved - detuning).abs() / slope).amax(-1, keepdim=True)
-            if not done and start is not None and held is None:
+            if not done and start is not None and side is None:
                 moved = torch.where(turn > RESTART, fresh, moved)
             detuning = torch.where(active, moved, detuning)
             active &= turn > tolerance

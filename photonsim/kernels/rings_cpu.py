@@ -32,7 +32,7 @@ class _Plan(NamedTuple):
     rows: int  # of all cores
     rings: int
     efficiency: float
-    bluest: float
+    farthest: float  # detuning
     tolerance: float
 
 
@@ -80,12 +80,19 @@ def _cascade(
 @inlined
 def _guess(weight: Vec, width: float, plan: _Plan) -> Vec:
     ratio = simd.sqrt(simd.maximum(0.0, 1.0 - weight) / simd.maximum(1e-3, 1.0 + weight))
-    return simd.maximum(plan.bluest, ratio * -width)
+    return simd.maximum(-plan.farthest, ratio * -width)
+
+
+@inlined
+def _step_out(detuning: Vec, by: Vec, sign: Vec, plan: _Plan) -> Vec:
+    """The step that takes a ring this much further from its channel, within its side."""
+    out = detuning * sign
+    return (simd.minimum(plan.farthest, simd.maximum(0.0, out + by)) - out) * sign
 
 
 @inlined
 def _turn_rings(
-    detuning: Floats, powers: Floats, weight: Floats, free: Floats, active: Vec, constants: Floats, row: int,
+    detuning: Floats, powers: Floats, weight: Floats, side: Floats, active: Vec, constants: Floats, row: int,
     plan: _Plan,
 ) -> Vec:  # fmt: skip
     """One round of `Rows.tune`. Returns the largest angle by which a ring turned."""
@@ -97,8 +104,7 @@ def _turn_rings(
         sine = simd.sqrt((total - wanted) * drop) - simd.sqrt((total + wanted) * through)
         now = load(detuning, i * LANES)
         slope = fma(now * now, np.float32(1) / width, width)
-        moved = simd.minimum(0.0, simd.maximum(plan.bluest, now - sine * slope / (total * math.sqrt(2))))
-        step = (moved - now) * load(free, i * LANES) * active
+        step = _step_out(now, sine * slope / (total * math.sqrt(2)), load(side, i * LANES), plan) * active
         store(detuning, i * LANES, now + step)
         turn = simd.maximum(turn, simd.absolute(step) / slope)
     return turn
@@ -119,15 +125,15 @@ def _deliver(cells: Floats, source: Floats, first: int, filled: int, plan: _Plan
 
 @threads.kernel
 def _rows(
-    share: int, shares: int, given: Floats, targets: Floats, movable: Floats, out: Floats, totals: Floats,
+    share: int, shares: int, given: Floats, targets: Floats, sides: Floats, out: Floats, totals: Floats,
     constants: Floats, buses: Floats, offsets: Floats, plan: _Plan,
 ) -> None:  # fmt: skip
     """Respond to the detunings `given`, or tune them to `targets`. An array that does not apply is empty."""
     n, strips = plan.rings, -(-plan.turns // LANES)
-    detuning, weight, free = simd.workspace(n), simd.workspace(n), simd.workspace(n)
+    detuning, weight, side = simd.workspace(n), simd.workspace(n), simd.workspace(n)
     powers, turned, flags = simd.workspace(2 * n), simd.workspace(2 * n), simd.workspace(1)
     lanes, tasks = np.empty(LANES, np.uint32), strips * plan.rows
-    free[:] = 1
+    side[:] = -1
     for task in range(tasks * share // shares, tasks * (share + 1) // shares):
         strip, row = divmod(task, plan.rows)
         first, filled = (strip * LANES * plan.rows + row) * n, min(LANES, plan.turns - strip * LANES)
@@ -135,22 +141,24 @@ def _rows(
             lanes[lane] = min(lane, filled - 1) * plan.rows * n
         if len(given):
             _fetch(detuning, given, first, lanes, plan)
-        if len(movable):
-            _fetch(free, movable, first, lanes, plan)
+        if len(sides):
+            _fetch(side, sides, first, lanes, plan)
         if len(targets):
             _fetch(weight, targets, first, lanes, plan)
+        if not len(given):
+            detuning[:] = 0
         active, stale = floats(1.0), floats(0.0 if len(given) else 1.0)
         for done in range(MAX_ROUNDS):
             for i in range(n if len(targets) and done < 2 else 0):
-                now, may = load(detuning, i * LANES), load(free, i * LANES)
-                now = now * (1.0 - may) + simd.minimum(0.0, simd.maximum(plan.bluest, now)) * may
+                now = load(detuning, i * LANES)
+                now = now + _step_out(now, floats(0.0), load(side, i * LANES), plan)
                 fresh = _guess(load(weight, i * LANES), item(constants, (row * n + i) * _CONSTANTS + 6), plan)
                 store(detuning, i * LANES, now * (1.0 - stale) + fresh * stale)
             _cascade(powers, detuning, turned, constants, buses, offsets, row, plan)
             if not len(targets):
                 break
-            turn = _turn_rings(detuning, powers, weight, free, active, constants, row, plan)
-            stale = simd.greater(turn, RESTART if len(given) and not len(movable) else np.inf)
+            turn = _turn_rings(detuning, powers, weight, side, active, constants, row, plan)
+            stale = simd.greater(turn, RESTART if len(given) and not len(sides) else np.inf)
             active = simd.greater(turn, plan.tolerance)
             store(flags, 0, active)
             if not flags[:LANES].any():
@@ -166,11 +174,11 @@ def _rows(
 
 @threads.parallel_kernel
 def _rows_in_parallel(
-    shares: int, given: Floats, targets: Floats, movable: Floats, out: Floats, totals: Floats,
+    shares: int, given: Floats, targets: Floats, sides: Floats, out: Floats, totals: Floats,
     constants: Floats, buses: Floats, offsets: Floats, plan: _Plan,
 ) -> None:  # fmt: skip
     for share in numba.prange(shares):
-        _rows(np.int64(share), shares, given, targets, movable, out, totals, constants, buses, offsets, plan)
+        _rows(np.int64(share), shares, given, targets, sides, out, totals, constants, buses, offsets, plan)
 
 
 class FusedRows:
@@ -198,20 +206,20 @@ class FusedRows:
         self._run(detuning, None, None, weight, total, 0.0)
         return weight, total
 
-    def tune(self, weight: Tensor, start: Tensor | None, held: Tensor | None, tolerance: float) -> Tensor:
+    def tune(self, weight: Tensor, start: Tensor | None, side: Tensor | None, tolerance: float) -> Tensor:
         detuning = weight.new_empty(weight.shape)
-        self._run(start, weight, None if held is None else (~held).float(), detuning, None, tolerance)
+        self._run(start, weight, side, detuning, None, tolerance)
         return detuning
 
     def _run(
-        self, given: Tensor | None, targets: Tensor | None, movable: Tensor | None, out: Tensor,
+        self, given: Tensor | None, targets: Tensor | None, sides: Tensor | None, out: Tensor,
         totals: Tensor | None, tolerance: float,
     ) -> None:  # fmt: skip
-        rows, tensors = self.rows, (given, targets, movable, out, totals)
+        rows, tensors = self.rows, (given, targets, sides, out, totals)
         if any(t is not None and t.shape != (len(out), *rows.coupling.shape) for t in tensors):
             raise ValueError(f"cells need the shape (turns, *{tuple(rows.coupling.shape)})")
         count = rows.coupling.numel() // rows.rings
-        plan = _Plan(len(out), count, rows.rings, float(rows.efficiency), -rows.spacing / 2, tolerance)
+        plan = _Plan(len(out), count, rows.rings, float(rows.efficiency), rows.spacing / 2, tolerance)
         arrays = [np.empty(0, np.float32) if t is None else t.detach().numpy().ravel() for t in tensors]
         shares = threads.threads_for(out.numel() * rows.rings * 24)
         threads.run(_rows, _rows_in_parallel, shares, *arrays, *self.tables, plan)

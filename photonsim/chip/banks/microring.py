@@ -27,6 +27,10 @@ def _spec(chip: Chip) -> MicroringBank:
     return chip.bank
 
 
+def _sides(detuning: Tensor) -> Tensor:
+    return (detuning > 0).to(detuning.dtype) * 2 - 1
+
+
 class Microring(Bank):
     """Differentiable in the controls and in every deviation."""
 
@@ -124,6 +128,7 @@ class Microring(Bank):
         step = heaters.nominal / converter.dac_steps(heaters.bits) / width if heaters.bits else 0.0
         tolerance = max(min(step / 2, 5e-4), 64 * torch.finfo(weight.dtype).eps)
         detuning = rows.tune(weight, None if start is None else self.detuning(start), None, tolerance)
+        self._cross_over(detuning, weight, tolerance)
         own = heaters.unspread(detuning - unheated)
         possible = heaters.within_reach(own)
 
@@ -135,11 +140,27 @@ class Microring(Bank):
                 break
             turns, excess = turns[stuck], excess[stuck]
             held = excess != 0 if held is None else held[stuck] | (excess != 0)
-            detuning = rows.tune(weight[turns], detuning[stuck] - excess, held, tolerance)
+            detuning = detuning[stuck]
+            detuning = rows.tune(weight[turns], detuning - excess, _sides(detuning) * ~held, tolerance)
             own = heaters.unspread(detuning - unheated)
             possible[turns] = heaters.within_reach(own)
             excess = own - possible[turns]
         return heaters.controls_for(possible)
+
+    def _cross_over(self, detuning: Tensor, weight: Tensor, tolerance: float) -> None:
+        """Move a ring to the red side where it drops too much however far to the blue it goes.
+
+        There its own drop adds to that of the other rings; across the resonance it has the opposite sign.
+        """
+        rows, farthest = self._rows_for(weight), self.rows.spacing / 2
+        if not (turns := detuning.flatten(1).amin(1) < -0.999 * farthest).any():
+            return
+        weight, blue = weight[turns], detuning[turns]
+        crossing = (blue < -0.999 * farthest) & (self.unheated + self.heaters.reach > farthest)
+        start = torch.where(crossing, -self.rows.guess(weight), blue)
+        red = rows.tune(weight, start, _sides(start), tolerance)
+        blue_error, red_error = ((rows.respond(d)[0] - weight).abs().sum(-1, True) for d in (blue, red))
+        detuning[turns] = torch.where(red_error < blue_error / 2, red, blue)
 
     def _rows_for(self, cells: Tensor) -> Rows | FusedRows:
         return (
