@@ -39,6 +39,15 @@ class Scaled(nn.Linear):
         return functional.linear(x, self.weight * torch.full(self.weight.shape, 0.5), self.bias)
 
 
+class Masked(nn.Linear):
+    MASK = torch.ones(6, 8).tril()
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.weight.add_(0 * x.mean())  # as an initialization from data writes to it
+        return functional.linear(x, self.weight * self.MASK, self.bias) + x @ self.weight.T
+
+
 class LowRank(nn.Module):
     def __init__(self):
         super().__init__()
@@ -129,6 +138,7 @@ BATCHED = {
     "gru cell": (lambda: Custom(lambda m, x: m.cell(x, x.sin()), cell=nn.GRUCell(8, 8, bias=False)), (3, 8)),
     "rnn cell": (lambda: Custom(lambda m, x: m.cell(x, x.sin()), cell=nn.RNNCell(8, 8)), (3, 8)),
     "subclass": (lambda: Scaled(8, 6), (3, 8)),
+    "outside mask": (lambda: Masked(8, 6), (3, 8)),
     "shared": (lambda: twice(nn.Linear(8, 8)), (3, 8)),
     "weight norm": (lambda: parametrizations.weight_norm(nn.Conv1d(5, 4, 3)), BATCH_FIRST),
     "older weight norm": (lambda: nn.utils.weight_norm(nn.ConvTranspose1d(5, 4, 3)), BATCH_FIRST),
@@ -336,6 +346,10 @@ DIGITAL = {
     "buffer": (
         lambda: Custom(lambda m, x: x @ m.table, table=torch.rand(8, 4)),
         {("", "matmul", False): 160},
+    ),
+    "sparse buffer": (
+        lambda: Custom(lambda m, x: m.graph @ x.flatten(0, 1), graph=torch.eye(15).to_sparse()),
+        {("", "matmul", False): 5 * 8},
     ),
     "two weights": (lambda: Custom(lambda m, x: m.a @ m.b, a=(3, 4), b=(4, 5)), {("", "matmul", True): 20}),
     "written in place": (lambda: Custom(written_in_place, w=(8, 8)), {("", "matmul", False): 320}),

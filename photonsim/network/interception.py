@@ -103,6 +103,9 @@ class Interceptor(TorchFunctionMode):
         """The photonic layer that `weight` makes, or None if it is no weight or is to stay digital.
         An operation that has rearranged a weight gives its `origin`."""
         origin, digital = origin or self.origins.of(weight), self.runtime.digital
+        own = self.scopes[-1].module._parameters.get("weight")
+        if origin is None and own is not None and own.shape == weight.shape:  # mixed with an outside tensor
+            origin = self.origins.of(own)
         if origin is None or origin.source == Source.CONSTANT or not weight.is_floating_point():
             return None
         name = self.runtime.names.of(origin, weight)

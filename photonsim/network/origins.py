@@ -95,13 +95,17 @@ class Origins:
         operands = args[:1] if function in _FIRST_ARGUMENT_ONLY else (args, *kwargs.values())
         for tensor in () if function in _BLANK else tensors_in(operands):
             if (origin := self.of(tensor)) is None:
-                for changed in results:  # known only if it was written in place, perhaps through a view
-                    if self._known.pop(id(changed), None):
-                        self._known.pop(id(changed._base), None)
+                for changed in results:
+                    self._forget(changed)
                 return
             if origin.rank > best.rank:
                 best = origin
         self._known.update({id(tensor): (tensor, best) for tensor in results})
+
+    def _forget(self, tensor: Tensor | None) -> None:
+        """An activation was written into `tensor`, and so into any that it is a view of."""
+        if tensor is not None and not isinstance(tensor, nn.Parameter) and self._known.pop(id(tensor), None):
+            self._forget(tensor._base)
 
     def keep_attributes(self) -> None:
         """Note the attributes that now hold a computed weight, which later passes may use as it is."""

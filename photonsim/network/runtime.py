@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from photonsim.bench import Bench
@@ -60,6 +61,5 @@ class Runtime:
         return self.layers[name]
 
     def weights_fingerprint(self) -> int:
-        return fingerprint(
-            {name: value for name, value in self.root.state_dict().items() if isinstance(value, Tensor)}
-        )
+        tensors = {name: value for name, value in self.root.state_dict().items() if isinstance(value, Tensor)}
+        return fingerprint({name: value for name, value in tensors.items() if value.layout == torch.strided})
