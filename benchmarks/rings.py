@@ -78,9 +78,7 @@ def program(options):
     inference(ps.compile(model, MRR16, inputs), inputs)()
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(
-        f"{model.weight.numel():,} weights compiled, programmed and run: {seconds:.1f} s, peak {peak / 1e9:.2f} GB"
-    )
+    print(f"{model.weight.numel():,} weights programmed and run: {seconds:.1f} s, peak {peak / 1e9:.2f} GB")
 
 
 def network(options):

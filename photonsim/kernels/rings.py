@@ -5,6 +5,7 @@ positive on the red. Absolute phases never appear, as float32 could not hold the
 `rings_cpu.py` fuses these loops.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from photonsim.devices import ring
 
 MAX_ROUNDS = 40
 RESTART = 0.25  # a row whose warm start is further than this from a target starts afresh
+_FIELDS_AT_ONCE = 1 << 15  # small jobs take several rings in one operation, and large ones stay in cache
 
 
 class Rows(NamedTuple):
@@ -46,18 +48,21 @@ class Rows(NamedTuple):
         places = channels if places is None else places
         own = torch.exp(1j * detuning)[..., None]
         offsets = torch.exp(1j * self.spacing * (channels[:, None] - places)).to(own.dtype)
-        segments = (self.segment * torch.exp(0.5j * self.round_trips(places))).to(own.dtype)
-        through, drop = ring.cascade(
-            rings=(
-                ring.fields(
-                    half_turn=own[..., i, :] * offsets[i],
-                    coupling=self.coupling[..., i, None],
+        half_trips = self.round_trips(places) / 2
+        segments = torch.complex(half_trips.cos(), half_trips.sin()).to(own.dtype) * self.segment
+
+        def from_the_far_end() -> Iterator[tuple[Tensor, Tensor]]:
+            at_once = max(1, _FIELDS_AT_ONCE // max(1, detuning[..., 0].numel() * len(places)))
+            for first in reversed(range(0, self.rings, at_once)):
+                some = slice(first, first + at_once)
+                t, d = ring.fields(
+                    half_turn=own[..., some, :] * offsets[some],
+                    coupling=self.coupling[..., some, None],
                     amplitude=self.amplitude,
                 )
-                for i in reversed(range(self.rings))
-            ),
-            segments=segments.unbind(-2)[::-1],
-        )
+                yield from zip(t.unbind(-2)[::-1], d.unbind(-2)[::-1], strict=True)
+
+        through, drop = ring.cascade(rings=from_the_far_end(), segments=segments.unbind(-2)[::-1])
         return self.efficiency * _power(through), self.efficiency * _power(drop)
 
     def respond(self, detuning: Tensor) -> tuple[Tensor, Tensor]:
