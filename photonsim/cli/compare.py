@@ -28,4 +28,4 @@ def compare(
         result = run_study(plan, on_progress)
     report = write_report(result, out, overwrite=overwrite)
     print_table("Test error in %, mean ± standard deviation over seeds", error_table(result), labels=2)
-    typer.echo(f"{finding(result)}\n\nReport: {report}")
+    typer.echo(f"\n{finding(result)}\n\nReport: {report}")

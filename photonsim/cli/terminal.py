@@ -34,7 +34,9 @@ def print_table(title: str, rows: list[list[str]], labels: int) -> None:
         Column(name, justify="left" if index < labels else "right", overflow="fold")
         for index, name in enumerate(rows[0])
     ]
-    table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(
+        *columns, title=title, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
     for row in rows[1:]:
         table.add_row(*row)
     console = Console(markup=False, emoji=False, highlight=False)

@@ -22,14 +22,12 @@ def finding(result: StudyResult) -> str:
         return f"{opening} with one seed, which supports no comparison."
     found = differences(result)
     clauses = []
-    for sign, direction in ((-1, "lower"), (1, "higher")):
-        gaps = [
-            f"{abs(gap.mean):.1f} points {direction} than {contrast(arm, gap.other)}"
-            for gap in found
-            if gap.resolved and sign * gap.mean > 0
-        ]
-        if gaps:
-            clauses.append(f"that is {_listed(gaps, 'and')}")
+    if resolved := [
+        f"{abs(gap.mean):.1f} points {_direction(gap)} than {contrast(arm, gap.other)}"
+        for gap in found
+        if gap.resolved
+    ]:
+        clauses.append(f"that is {_listed(resolved, 'and')}")
     if unclear := [contrast(arm, gap.other) for gap in found if abs(gap.mean) <= gap.margin]:
         clauses.append(f"the seeds resolve no difference from the result {_listed(unclear, 'or')}")
     if failed := [contrast(arm, gap.other) for gap in found if math.isnan(gap.mean)]:
@@ -80,8 +78,12 @@ def _verdict(gap: Difference) -> list[str]:
         return ["runs diverged", "", ""]
     if math.isnan(gap.margin):
         return ["needs more seeds", f"{gap.mean:+.2f}", ""]
-    verdict = ("lower" if gap.mean < 0 else "higher") if gap.resolved else "not resolved"
+    verdict = _direction(gap) if gap.resolved else "not resolved"
     return [verdict, f"{gap.mean:+.2f}", f"{gap.mean - gap.margin:+.2f} to {gap.mean + gap.margin:+.2f}"]
+
+
+def _direction(gap: Difference) -> str:
+    return "lower" if gap.mean < 0 else "higher"
 
 
 def _spread(result: StudyResult, arm: Arm) -> str:

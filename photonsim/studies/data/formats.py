@@ -50,7 +50,7 @@ def read_folder(folder: Path) -> Arrays:
 def read_npz(file: Path) -> Arrays:
     """Read the four arrays of an `.npz`, never unpickling."""
     try:
-        with np.lib.npyio.NpzFile(file) as archive:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
             size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
             names = archive.files
             if size <= MAX_BYTES and set(Arrays._fields) <= set(names):

@@ -4,26 +4,28 @@ data: digits
 
 model:
   kind: mlp
-  hidden: [64, 64, 64, 64, 64, 64, 64]
+  hidden: [64, 64, 64, 64, 64, 64]
 
 recipe:
   optimizer: sgd
-  learning_rate: 0.02
+  learning_rate: 0.025
   schedule: cosine
   momentum: 0.9
   batch_size: 64
-  steps: 300 # not epochs, so that a larger data set takes about as long
+  steps: 120 # not epochs, so that a larger data set takes no more steps
 
 inits: [relu, xavier, he, variance_preserving]
 training: [ex_situ, in_situ]
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3, 4, 5]
 
 chips:
   - ideal
   - name: noisy
-    description: bank16 with less light and no calibration. Every figure is assumed.
+    description: bank16 with less light, larger offsets and no calibration. Every figure is assumed.
     extends: bank16
     laser:
-      power_mw: 5
+      power_mw: 2
+    bank:
+      offset_spread: 0.1
     calibration:
       enabled: false
