@@ -26,4 +26,4 @@ def survey(twin: Die, weights: Tensor) -> Survey:
         controls = twin.solve(tiles[part])
         heater_mw += float(twin.bank(controls).heater_power_mw(controls).cpu().double().numpy().sum())
         tiles[part] -= twin.respond(controls).weight
-    return Survey(int(tiling.join(tiles.abs_() > REACH).sum()), heater_mw / tiling.turns)
+    return Survey(int((tiling.join(tiles).abs() > REACH).sum()), heater_mw / tiling.turns)
