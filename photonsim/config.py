@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args
 
@@ -75,6 +75,14 @@ def _describe(error: Any) -> str:
     return f"{'.'.join(map(str, where))}: {message}" if where else message
 
 
+def _entries(node: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    """Each key in and below a mapping, with its dotted path and its value."""
+    for key, value in node.value:
+        yield f"{prefix}{key.value}", key, value
+        if isinstance(value, yaml.MappingNode):
+            yield from _entries(value, f"{prefix}{key.value}.")
+
+
 class _Loader(yaml.SafeLoader):
     """Scalars as people mean them: `1e-3` is a number, `010` is ten, `no` and `1:30` are text."""
 
@@ -82,12 +90,15 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
+        for path, key, value in _entries(node):
+            if path in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{path}' is given twice", problem_mark=key.start_mark)
+            if (
+                value.tag.endswith(":null") and not value.value
+            ):  # a forgotten figure must not pass for "perfect"
+                problem = f"'{key.value}' has no value; give one, write null, or remove the line"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(path)
         return super().construct_mapping(node, deep)
 
 

@@ -42,36 +42,36 @@ class Tiling:
     def turns(self) -> int:
         return -(-self.tiles // self.cores)
 
-    def cut(self, matrices: Tensor, gain: Tensor | float = 1.0) -> Tensor:
+    def cut(self, matrices: Tensor, gain: Tensor | None = None) -> Tensor:
         """(groups, outputs, inputs), times a gain for each row, as (turns, cores, height, width)."""
-        groups, rows, columns = self.blocks
-        turns = matrices.new_zeros(self.turns, self.cores, self.height, self.width)
-        into = self.by_block(turns).transpose(2, 3)
-        whole = self.inputs // self.width * self.width
-        gains = torch.as_tensor(gain, dtype=matrices.dtype, device=matrices.device).expand(
-            groups, self.outputs
-        )
-        gains = pad(gains, (0, rows * self.height - self.outputs)).view(groups, rows, self.height, 1, 1)
-        if rows * self.height > self.outputs:
-            matrices = pad(matrices, (0, 0, 0, rows * self.height - self.outputs))
-        matrices = matrices.reshape(groups, rows, self.height, self.inputs)
-        torch.mul(
-            matrices[..., :whole].unflatten(-1, (whole // self.width, self.width)),
-            gains,
-            out=into[:, :, :, : whole // self.width],
-        )
-        if whole < self.inputs:
-            torch.mul(
-                matrices[..., None, whole:], gains, out=into[:, :, :, columns - 1 :, : self.inputs - whole]
-            )
+        _, rows, columns = self.blocks
+        turns = matrices.new_empty(self.turns, self.cores, self.height, self.width)
+        if self.tiles % self.cores:
+            turns[-1] = 0
+        spare = (0, columns * self.width - self.inputs, 0, rows * self.height - self.outputs)
+        into = self._by_row(turns)
+        padded = pad(matrices, spare) if any(spare) else matrices
+        self._write(padded.reshape(into.shape), gain, into)
         return turns
+
+    def join(self, turns: Tensor, gain: Tensor | None = None) -> Tensor:
+        """The inverse of `cut`, times a gain for each row."""
+        groups, rows, columns = self.blocks
+        tiles, whole = self._by_row(turns), turns.new_empty(groups, rows * self.height, columns * self.width)
+        self._write(tiles, gain, whole.view(tiles.shape))
+        return whole[:, : self.outputs, : self.inputs]
 
     def by_block(self, turns: Tensor) -> Tensor:
         """A view of (turns, cores, ...) as (groups, row blocks, column blocks, ...)."""
-        return turns.flatten(0, 1)[: self.tiles].unflatten(0, self.blocks)
+        tiles = turns.flatten(0, 1)[: self.tiles] if self.tiles % self.cores else turns
+        return tiles.view(*self.blocks, *turns.shape[2:])
 
-    def join(self, turns: Tensor) -> Tensor:
-        """The inverse of `cut`."""
-        groups, rows, columns = self.blocks
-        whole = self.by_block(turns).transpose(2, 3).reshape(groups, rows * self.height, columns * self.width)
-        return whole[:, : self.outputs, : self.inputs]
+    def _by_row(self, turns: Tensor) -> Tensor:
+        return self.by_block(turns.contiguous()).transpose(2, 3)
+
+    def _write(self, rows: Tensor, gain: Tensor | None, into: Tensor) -> None:
+        if gain is None:
+            into.copy_(rows)
+        else:
+            padded = pad(gain, (0, spare)) if (spare := -self.outputs % self.height) else gain
+            torch.mul(rows, padded.view(self.groups, -1, self.height, 1, 1), out=into)

@@ -16,7 +16,6 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from photonsim.chip.modulators import Modulators
 from photonsim.errors import InputError
 from photonsim.network import checkpoints
 from photonsim.network.operations import OPERATIONS
@@ -24,7 +23,7 @@ from photonsim.network.origins import Origin, Origins, Source
 from photonsim.network.runtime import Runtime
 from photonsim.nn.activation import mzm
 from photonsim.nn.geometry import Geometry
-from photonsim.nn.modulated import modulated
+from photonsim.nn.modulated import Activations
 
 _current: ContextVar["Interceptor | None"] = ContextVar("interceptor", default=None)
 
@@ -144,11 +143,9 @@ class Interceptor(TorchFunctionMode):
             dim = (
                 self.neuron_dim if self.neuron_dim and -self.neuron_dim <= u.ndim else 1 if u.ndim > 3 else -1
             )
-        return modulated(
-            u, self._activations(), Modulators.of(hardware.twin, "activation"), rectify, saturate, dim
-        )
+        return self._activations()(u, rectify, saturate, dim)
 
-    def _activations(self) -> Modulators:
+    def _activations(self) -> Activations:
         return self.runtime.hardware.activations
 
     def same_light(self, source: Tensor, rearranged: Tensor) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from photonsim.chip.modulators import Modulators
 from photonsim.errors import InputError
 from photonsim.network.digital import MacCounter
 from photonsim.network.inputs import Inputs
@@ -16,6 +15,7 @@ from photonsim.network.light import Light
 from photonsim.network.origins import Origin, Origins
 from photonsim.network.runtime import Runtime
 from photonsim.nn.geometry import Geometry, matrices
+from photonsim.nn.modulated import Activations
 from photonsim.nn.ranges import Seen
 
 
@@ -108,8 +108,8 @@ class _Observer(Interceptor):
             self._light.mark(light, 1.0 if self.runtime.hardware.chip.readout == "analog" else None)
         return light
 
-    def _activations(self) -> Modulators:
-        return Modulators.of(self.runtime.hardware.twin, "activation")
+    def _activations(self) -> Activations:
+        return self.runtime.hardware.believed_activations
 
 
 def observe(runtime: Runtime, inputs: Inputs) -> Observation:

@@ -149,7 +149,7 @@ def _summarized(layer: PhotonicLayer, use: Use, samples: int) -> LayerSummary:
     tally, ranges = layer.tally, layer.state.ranges
     assert ranges is not None
     weights = use.weights.nan_to_num(0, 0, 0)
-    weights /= row_peaks(weights)[..., None] * ranges.weight_clip
+    weights /= row_peaks(weights)[0][..., None] * ranges.weight_clip
     held = survey(layer.hardware.twin, weights.clamp_(-1, 1))
     return LayerSummary(
         name=layer.name,

@@ -11,13 +11,17 @@ from photonsim.chip import Chip, link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators, modulation_errors
 from photonsim.kernels import cpu, reference, streams
-from photonsim.kernels.blockwise import pieces
+from photonsim.kernels.blockwise import blockwise
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.nn.modulated import Activations
 from photonsim.nn.program import Program
 
 
 class Hardware(ABC):
-    """`chip` holds the figures in force, and `twin` all that the layers may know of the devices."""
+    """`chip` holds the figures in force, and `twin` all that the layers may know of the devices.
+
+    A bench has only the banks, so there the MZM activations are computed, from the twin's curves.
+    """
 
     exact = False  # whether it equals PyTorch, which then does the work
 
@@ -25,16 +29,12 @@ class Hardware(ABC):
         self.chip, self.twin = chip.active, twin
         self.impairments, self.noise = chip.impairments, link.Noise.of(chip)
         self.floor = Modulators.of(twin, "input").floor
+        self.activations = self.believed_activations = Activations(twin, twin)
         self.calibrated = any(deviation.any() for deviation in twin.deviations.values())
 
     @abstractmethod
     def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
         """One pass. If `lit`, the levels are light already, and no input modulator acts on them."""
-
-    @property
-    @abstractmethod
-    def activations(self) -> Modulators:
-        """The modulators that make the MZM activations."""
 
     @abstractmethod
     def advance(self, seconds: float) -> None:
@@ -74,12 +74,9 @@ class DieHardware(Hardware):
     def __init__(self, die: Die, twin: Die) -> None:
         super().__init__(die.chip, twin)
         self.die, self.exact = die, die.flawless and twin.flawless
+        self.activations = Activations(die, twin)
         self._modulation = modulation_errors(die, twin)
         self._idle_level = float(self._modulation[..., :1].mean().nan_to_num())
-
-    @property
-    def activations(self) -> Modulators:
-        return Modulators.of(self.die, "activation")
 
     def advance(self, seconds: float) -> None:
         self.die = self.die.after(seconds)
@@ -107,17 +104,25 @@ class DieHardware(Hardware):
     def _optics(self, program: Program) -> Optics:
         controls, tiling, weight_range = program.controls, program.tiling, self.chip.bank.weight_range
         used = (tiling.inputs - 1) % tiling.width + 1  # channels of a row's last tile
-        tiles = torch.empty_like(controls)
-        totals, last_totals = controls.new_empty(2, *controls.shape[:-1])
-        for part in pieces(controls):
-            tiles[part], total = self.die.respond(controls[part])
+        totals = []
+
+        def respond(part: slice) -> Tensor:
+            weight, total = self.die.respond(controls[part])
             assert total is not None
-            totals[part], last_totals[part] = total.mean(-1), total[..., :used].mean(-1)
-        tiles, totals = tiling.by_block(tiles), tiling.by_block(totals)
-        totals[:, :, -1] = tiling.by_block(last_totals)[:, :, -1]
+            if total.shape[-1] > 1:  # a row's mean over all its channels, and over those of a last tile
+                totals.append(torch.stack([total.mean(-1), total[..., :used].mean(-1)], -1))
+            else:
+                totals.append(total.expand(*weight.shape[:-1], 2))
+            return weight
+
+        tiles = tiling.by_block(blockwise(respond, controls))
+        total = tiling.by_block(torch.cat(totals))
+        shot = torch.cat([total[:, :, :-1, :, 0], total[:, :, -1:, :, 1]], 2).mul_(
+            self.noise.shot / weight_range
+        )
         return Optics(
             tiles=tiles,
-            shot=totals * (self.noise.shot / weight_range),
+            shot=shot,
             idle_current=tiles[:, :, -1, :, used:].sum(-1) * self._idle_level,
             idle_light=(tiling.width - used) * self._idle_level,
             modulation=self._modulation.to(controls.device),

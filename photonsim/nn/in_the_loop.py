@@ -28,10 +28,6 @@ class BenchHardware(Hardware):
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # copies of a model share the one bench
 
-    @property
-    def activations(self) -> Modulators:
-        return Modulators.of(self.twin, "activation")  # a bench has only the bank; the rest is computed
-
     def advance(self, seconds: float) -> None:
         if not isinstance(self.bench, SimulatedBench):
             raise InputError("a real bench keeps its own time, which cannot be advanced")

@@ -6,27 +6,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators
 from photonsim.kernels.blockwise import blockwise
 from photonsim.nn.activation import driven
 
 
-def modulated(
-    u: Tensor, real: Modulators, believed: Modulators, rectify: bool, saturate: bool, dim: int
-) -> Tensor:
-    """Neuron n, along `dim`, is served by modulator n modulo their number. The result is light over its peak."""
-    batch = u.reshape(1, -1) if u.ndim < 2 else u[None] if dim % u.ndim == 0 else u
-    dim = -1 if u.ndim < 2 else dim % u.ndim - u.ndim
-    serving = (torch.arange(batch.shape[dim]) % real.v_pi_v.numel()).view(-1, *[1] * (-1 - dim))
-    # The driver applies null + u·V_π as the twin has them, so in terms of u the curve is a little off.
-    v_pi, v_null = real.v_pi_v / believed.v_pi_v, (real.v_null_v - believed.v_null_v) / believed.v_pi_v
-    precision = torch.promote_types(u.dtype, torch.float32)
-    curve = real._replace(
-        v_pi_v=v_pi.take(serving).to(u.device, precision),
-        v_null_v=v_null.take(serving).to(u.device, precision),
-    )
-    light: Tensor = _Modulated.apply(batch, curve, believed.floor, rectify, saturate)
-    return light if batch is u else light.view(u.shape)
+class Activations:
+    """The activation modulators of a die, driven as its twin believes them to be."""
+
+    def __init__(self, die: Die, twin: Die) -> None:
+        real, believed = Modulators.of(die, "activation"), Modulators.of(twin, "activation")
+        # The driver applies null + u·V_π as the twin has them, so in terms of u each curve is a little off.
+        v_pi, v_null = real.v_pi_v / believed.v_pi_v, (real.v_null_v - believed.v_null_v) / believed.v_pi_v
+        self._all, self._floor = real._replace(v_pi_v=v_pi, v_null_v=v_null), believed.floor
+        self._serving: dict[tuple[object, ...], Modulators] = {}
+
+    def __call__(self, u: Tensor, rectify: bool, saturate: bool, dim: int) -> Tensor:
+        """Light over its peak. Neuron n, along `dim`, is served by modulator n modulo their number."""
+        batch = u.reshape(1, -1) if u.ndim < 2 else u[None] if dim % u.ndim == 0 else u
+        dim = -1 if u.ndim < 2 else dim % u.ndim - u.ndim
+        if (key := (batch.shape[dim], dim, u.device, u.dtype)) not in self._serving:
+            chosen = (torch.arange(batch.shape[dim]) % self._all.v_pi_v.numel()).view(-1, *[1] * (-1 - dim))
+            like = u.new_empty(0, dtype=torch.promote_types(u.dtype, torch.float32))
+            v_pi, v_null = (values.take(chosen).to(like) for values in self._all[:2])
+            self._serving[key] = self._all._replace(v_pi_v=v_pi, v_null_v=v_null)
+        light: Tensor = _Modulated.apply(batch, self._serving[key], self._floor, rectify, saturate)
+        return light if batch is u else light.view(u.shape)
 
 
 class _Modulated(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """A layer's weights, turned into the settings of a bank. Only the twin is consulted."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,12 +12,20 @@ from photonsim.chip.tiling import Tiling
 from photonsim.kernels.blockwise import blockwise
 from photonsim.kernels.job import Optics
 
+_TINY = 1e-30  # whose inverse float32 still holds
 
-def row_peaks(matrices: Tensor) -> Tensor:
-    """The largest magnitude in each row. A row of zeros is still read, at the gain of the layer's largest."""
-    peaks = torch.maximum(matrices.amax(-1), -matrices.amin(-1))
-    largest = peaks.nan_to_num(0, 0).max()
-    return peaks.where(peaks != 0, largest.where(largest > 0, matrices.shape[-1] ** -0.5)).clamp(min=1e-30)
+
+def row_peaks(matrices: Tensor) -> tuple[Tensor, bool]:
+    """The largest magnitude in each row, NaN where that is not finite; and whether all are finite.
+
+    A row of zeros is still read, at the gain of the layer's largest.
+    """
+    peaks = torch.maximum(matrices.amax(-1), matrices.amin(-1).neg_())
+    least, greatest = map(float, peaks.aminmax())
+    if not (least > _TINY and math.isfinite(greatest)):
+        largest = float(peaks.nan_to_num(0, 0).max()) or matrices.shape[-1] ** -0.5
+        peaks = peaks.where(peaks != 0, largest).clamp(min=_TINY).where(peaks.isfinite(), torch.nan)
+    return peaks, math.isfinite(greatest)
 
 
 @dataclass(eq=False)
@@ -33,19 +42,21 @@ class Program:
     @classmethod
     def of(cls, matrices: Tensor, clip: float, twin: Die, start: Tensor | None, solved: bool) -> "Program":
         """Clip each row at `clip` of its peak. `start` holds earlier controls: these very ones if `solved`."""
-        tiling, scale = Tiling.of(matrices, twin.chip), row_peaks(matrices) * clip
-        if not (finite := scale.isfinite()).all():  # a diverged row reads NaN, and no NaN reaches a bench
-            matrices, scale = matrices.where(finite[..., None], 0), scale.where(finite, torch.nan)
-        gain = (1 / scale).nan_to_num()
+        tiling, (scale, finite) = Tiling.of(matrices, twin.chip), row_peaks(matrices)
         if clip < 1:
-            bound = scale.nan_to_num()[..., None]
-            matrices = matrices.clamp(-bound, bound)
+            scale = scale * clip
+            matrices = matrices.clamp(-scale[..., None], scale[..., None])
+        gain = scale.reciprocal()
+        if not finite:  # a diverged row reads NaN, and no NaN reaches a bench
+            matrices, gain = matrices.nan_to_num(0, 0, 0), gain.nan_to_num()
         if start is not None:
             start = start.to(matrices.device)
         if start is None or not solved:
             tiles, earlier = tiling.cut(matrices, gain), start
             start = blockwise(
-                lambda part: twin.solve(tiles[part], None if earlier is None else earlier[part]), tiles
+                lambda part: twin.solve(tiles[part], None if earlier is None else earlier[part]),
+                tiles,
+                overwrite=True,
             )
         return cls(twin, tiling, scale, matrices.sum(-1) * gain, start)
 
@@ -53,4 +64,4 @@ class Program:
     def believed(self) -> Tensor:
         """The matrices that the twin expects the chip to apply, in the layer's own units."""
         tiles = blockwise(lambda part: self.twin.respond(self.controls[part]).weight, self.controls)
-        return self.tiling.join(tiles) * self.scale[..., None]
+        return self.tiling.join(tiles, self.scale)

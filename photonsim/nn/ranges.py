@@ -65,7 +65,7 @@ def fit(seen: Seen, matrices: Tensor, hardware: Hardware, lit: bool, recent_peak
     chip, peak = hardware.chip, seen.magnitudes.peak
     groups, outputs, inputs = matrices.shape
     rows = matrices[:, _some(outputs, _SAMPLED_ROWS)].nan_to_num(0, 0, 0).cpu()
-    rows = rows / row_peaks(rows)[..., None]
+    rows = rows / row_peaks(rows)[0][..., None]
     width = min(inputs, chip.bank.inputs)
     columns, weight_range = -(-inputs // width), chip.bank.weight_range
 

@@ -4,7 +4,8 @@ own_i = gain_i Â· control_i + offset_i          weight_i = own_i + crosstalk_i Â
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,8 @@ from photonsim.chip.chip import Chip
 from photonsim.chip.parts import BehavioralBank
 from photonsim.chip.variation import Variation
 from photonsim.devices.converter import adc_steps
+from photonsim.kernels import cells
+from photonsim.kernels.simd import Floats
 
 
 def _spec(chip: Chip) -> BehavioralBank:
@@ -31,8 +34,8 @@ class Behavioral(Bank):
         crosstalk = (spec.crosstalk * (1 + deviations["cell.crosstalk"])).clamp(0, 0.45)
         # A tile is handled as one flat run of cells, with no leak between the end of a row and the next.
         column = torch.arange(spec.inputs, device=crosstalk.device)
-        self.from_left = (crosstalk * (column > 0)).flatten(1)[:, 1:]
-        self.from_right = (crosstalk * (column < spec.inputs - 1)).flatten(1)[:, :-1]
+        self.from_left = (crosstalk * (column > 0)).flatten(1)
+        self.from_right = (crosstalk * (column < spec.inputs - 1)).flatten(1)
         # Each round of `solve` shrinks its error by twice the crosstalk; stop well under a control's step.
         shrink, precision = 2 * float(crosstalk.max()), 2.0 ** -((spec.bits or 21) + 2)
         self.rounds = max(1, math.ceil(math.log(precision) / math.log(shrink)) - 1) if shrink else 0
@@ -40,11 +43,11 @@ class Behavioral(Bank):
     @staticmethod
     def variations(chip: Chip) -> list[Variation]:
         spec, error = _spec(chip), chip.calibration.error_rms
-        cells = (chip.cores, spec.outputs, spec.inputs)
+        shape = (chip.cores, spec.outputs, spec.inputs)
         return [  # gain and offset each leave half of the squared error; uniform weights have variance 1/3
-            Variation("cell.gain", cells, spec.gain_spread, error * math.sqrt(3 / 2)),
-            Variation("cell.offset", cells, spec.offset_spread, error * math.sqrt(1 / 2)),
-            Variation("cell.crosstalk", cells, spec.crosstalk_spread, None),
+            Variation("cell.gain", shape, spec.gain_spread, error * math.sqrt(3 / 2)),
+            Variation("cell.offset", shape, spec.offset_spread, error * math.sqrt(1 / 2)),
+            Variation("cell.crosstalk", shape, spec.crosstalk_spread, None),
         ]
 
     @staticmethod
@@ -52,16 +55,20 @@ class Behavioral(Bank):
         return -1.0, 1.0
 
     def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
+        steps = adc_steps(self.spec.bits) if self.spec.bits else 0
+        if (fused := self._fused(cells.solve, weight, self.rounds, steps)) is not None:
+            return fused
         own = weight
         for _ in range(self.rounds):
             own = self._plus_leak(weight, own, -1)
         controls = (own - self.offset).div_(self.gain).clamp_(-1, 1)
-        if self.spec.bits:
-            steps = adc_steps(self.spec.bits)
+        if steps:
             controls.mul_(steps).round_().clamp_(max=steps - 1).div_(steps)
         return controls
 
     def respond(self, controls: Tensor) -> Response:
+        if (fused := self._fused(cells.respond, controls)) is not None:
+            return Response(fused, None)
         own = torch.addcmul(self.offset, self.gain, controls)
         return Response((self._plus_leak(own, own, 1) if self.rounds else own).clamp_(-1, 1), None)
 
@@ -72,7 +79,21 @@ class Behavioral(Bank):
         return controls + noise * (self.spec.programming_noise * self.spec.weight_range)
 
     def _plus_leak(self, base: Tensor, own: Tensor, sign: int) -> Tensor:
-        result, cells = base.flatten(2).clone(), own.flatten(2)
-        result[..., 1:].addcmul_(self.from_left, cells[..., :-1], value=sign)
-        result[..., :-1].addcmul_(self.from_right, cells[..., 1:], value=sign)
+        result, own = base.flatten(2).clone(), own.flatten(2)
+        result[..., 1:].addcmul_(self.from_left[:, 1:], own[..., :-1], value=sign)
+        result[..., :-1].addcmul_(self.from_right[:, :-1], own[..., 1:], value=sign)
         return result.view(base.shape)
+
+    @cached_property
+    def _figures(self) -> list[Floats] | None:
+        figures = (self.gain, self.offset, self.from_left, self.from_right)
+        if any(figure.requires_grad for figure in figures):
+            return None
+        return [figure.flatten(1).contiguous().numpy() for figure in figures]
+
+    def _fused(self, kernel: Callable[..., Floats], tiles: Tensor, *options: int) -> Tensor | None:
+        """The kernel's result, or None where only torch can give it."""
+        if not tiles.is_cpu or tiles.dtype != torch.float32 or tiles.requires_grad or self._figures is None:
+            return None
+        flat = tiles.contiguous().numpy().reshape(len(tiles), *self._figures[0].shape)
+        return torch.from_numpy(kernel(flat, *self._figures, *options).reshape(tiles.shape))
