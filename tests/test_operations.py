@@ -140,6 +140,10 @@ BATCHED = {
     "subclass": (lambda: Scaled(8, 6), (3, 8)),
     "outside mask": (lambda: Masked(8, 6), (3, 8)),
     "shared": (lambda: twice(nn.Linear(8, 8)), (3, 8)),
+    "two sizes": (
+        lambda: Custom(lambda m, x: (m.conv(x), m.conv(x[..., :4])), conv=nn.Conv1d(5, 4, 3)),
+        BATCH_FIRST,
+    ),
     "weight norm": (lambda: parametrizations.weight_norm(nn.Conv1d(5, 4, 3)), BATCH_FIRST),
     "older weight norm": (lambda: nn.utils.weight_norm(nn.ConvTranspose1d(5, 4, 3)), BATCH_FIRST),
     "normed gru": (lambda: parametrizations.weight_norm(nn.GRU(8, 6), "weight_hh_l0"), SEQUENCES),
@@ -284,6 +288,39 @@ def test_wrong_shapes_raise_as_in_pytorch(name, wrong):
 def test_layer_names(name, wanted):
     build, shape = MODELS[name]
     assert names(ps.compile(build(), IDEAL, torch.randn(shape))) == wanted
+
+
+@pytest.mark.parametrize(("length", "batch"), [(2, 8), (8, 2), (4, 4), (6, 1), (1, 6)])
+@pytest.mark.parametrize("name", ["rnn", "gru", "self-attention", "encoder", "lstm cell"])
+def test_counts_do_not_depend_on_the_size_of_the_batch(name, length, batch):
+    build, shape = MODELS[name]
+
+    def macs(samples):
+        x = torch.randn(length + (name == "lstm cell"), samples, 8)
+        return ps.summary(
+            ps.compile(build(), IDEAL, x if shape == SEQUENCES else x.transpose(0, 1))
+        ).photonic_macs
+
+    assert macs(batch) == macs(3)
+
+
+@pytest.mark.parametrize("keywords", [False, True])
+def test_several_inputs_and_a_filter(keywords):
+    model = nn.TransformerDecoderLayer(8, 2, 16).eval()
+    inputs = {"tgt": torch.randn(SEQUENCES), "memory": torch.randn(4, 3, 8), "tgt_mask": CAUSAL}
+    digital = (
+        (lambda name, _: name in ("self_attn", "multihead_attn.out_proj"))
+        if keywords
+        else ["self_*", "*.out_proj"]
+    )
+    sim = ps.compile(model, FINE, inputs if keywords else tuple(inputs.values()), digital=digital)
+    assert_match([sim(**inputs)], [model(**inputs)])
+    assert names(sim) == [
+        *(f"multihead_attn.in_proj_weight[{rows}]" for rows in ("0:8", "8:24")),
+        "linear1",
+        "linear2",
+    ]
+    assert digital_work(sim)["self_attn", "linear", True] == 5 * 4 * 64
 
 
 def test_a_packed_sequence_as_the_input():

@@ -61,7 +61,7 @@ class Inputs(NamedTuple):
         if batch in (None, 1) and length == shape[0]:
             return 1
         # A multiple of the first axis is rather a batch that was cut into windows.
-        sequence_first = batch == shape[1] and (length == shape[0] or shape[1] % shape[0] != 0)
+        sequence_first = batch == shape[1] and (length in (None, shape[0]) or shape[1] % shape[0] != 0)
         return shape[1] if sequence_first else self.samples
 
     def suited_to(self, model: nn.Module) -> "Inputs":
