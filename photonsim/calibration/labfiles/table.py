@@ -1,0 +1,145 @@
+"""Finding the table among the cells of a text file or a sheet, whether it runs in columns or in rows."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from photonsim.calibration.labfiles.column import MIN_POINTS, Column, Reals, check_size
+from photonsim.calibration.labfiles.text import decimal_mark, number
+from photonsim.calibration.labfiles.units import unit_in, unit_named
+from photonsim.errors import InputError
+
+_MISSING = re.compile(r"(?i)|[-+]?(nan|inf\w*)|#?n/?a|null|none|-+|#\w+[!?]|#div/0!")
+
+
+class _Row(NamedTuple):
+    place: str
+    cells: Sequence[object]
+    values: list[float]
+
+    def text(self, index: int) -> str:
+        """The cell, if it is neither a number nor a missing reading."""
+        if index >= len(self.cells) or self.values[index] == self.values[index] or self.cells[index] is None:
+            return ""
+        text = str(self.cells[index]).strip()
+        return "" if _MISSING.fullmatch(text) else text
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return sum(value == value for value in self.values)
+
+
+def columns_of(grid: Sequence[Sequence[object]]) -> list[Column]:
+    """The numeric columns of a grid, under the names above them. It has none if it holds no table."""
+    check_size(sum(map(len, grid)))
+    mark = decimal_mark(cell for row in grid[:: max(1, len(grid) // 200)] for cell in row[:50])
+    rows = [
+        _Row(f"line {index + 1}", cells, [number(cell, mark) if cell != "" else np.nan for cell in cells])
+        for index, cells in enumerate(grid)
+        if any(cell is not None and str(cell).strip() for cell in cells) and not str(cells[0]).startswith("#")
+    ]
+    counts = np.array([row.count for row in rows])
+    if not len(rows):
+        return []
+    if counts.max() > max((counts > 1).sum(), MIN_POINTS - 1) and not _is_headed(rows, counts):
+        return _from_rows([row for row, count in zip(rows, counts, strict=True) if count > counts.max() / 2])
+    return _from_columns(rows, counts)
+
+
+def _is_headed(rows: list[_Row], counts: Reals) -> bool:
+    """Whether a table that is wider than long has a name above each column."""
+    first = int(np.argmax(counts > counts.max() / 2))
+    return (
+        first > 0
+        and sum(bool(rows[first - 1].text(k)) for k in range(len(rows[first].cells))) >= counts.max()
+    )
+
+
+def _from_rows(rows: list[_Row]) -> list[Column]:
+    """One series a row, after its name."""
+    starts = [next(k for k, value in enumerate(row.values) if value == value) for row in rows]
+    start = min(starts)
+    end = max(max(k for k, value in enumerate(row.values) if value == value) for row in rows) + 1
+    columns = []
+    for index, row in enumerate(rows):
+        name = " ".join(filter(None, map(row.text, range(start)))) or f"row {index + 1}"
+        values = np.array(row.values[start:end] + [np.nan] * (end - len(row.values)))
+        bad = ((row, start + k) for k in np.flatnonzero(np.isnan(values)).tolist())
+        columns.append(Column(name, values, unit_in(name), _flaw(name, list(bad))))
+    return columns
+
+
+def _from_columns(rows: list[_Row], counts: Reals) -> list[Column]:
+    if (counts > 1).sum() < MIN_POINTS:
+        return []
+    width = int(
+        np.percentile([len(row.cells) for row, count in zip(rows, counts, strict=True) if count > 1], 90)
+    )
+    check_size(width * len(rows))
+    matrix = np.array([row.values[:width] + [np.nan] * (width - len(row.values)) for row in rows])
+    filled = (~np.isnan(matrix[counts > 1])).sum(0)
+    numeric = np.flatnonzero(filled >= max(MIN_POINTS, filled.max() / 4)).tolist()
+    complete = ~np.isnan(matrix[:, numeric]).any(1)
+    is_data = np.array(
+        [
+            whole or (count > 0 and not any(map(row.text, numeric)))
+            for row, count, whole in zip(rows, counts, complete, strict=True)
+        ]
+    )
+    runs = np.flatnonzero(np.convolve(is_data, np.ones(MIN_POINTS), "valid") == MIN_POINTS)
+    if len(numeric) < 2 or not len(runs):
+        return []
+    start = int(runs[0])
+    while (
+        start and counts[start - 1] and any(map(rows[start - 1].text, numeric)) and is_data[max(start - 2, 0)]
+    ):
+        start -= 1  # a flawed cell among the first readings
+        while start and is_data[start - 1]:
+            start -= 1
+    names = _names(rows[:start], numeric, len(rows[start].cells))
+    for index in np.flatnonzero(counts[: runs[-1]] == 0).tolist():
+        row = rows[index]
+        if (
+            index > start
+            and all(map(row.text, numeric))
+            and not any(row.cells == r.cells for r in rows[:start])
+        ):
+            raise InputError(f"{row.place} starts a second table; keep one table in a file")
+    last = int(np.flatnonzero(is_data)[-1])
+    body = [index for index in range(start, last + 1) if counts[index]]
+    for index in body:
+        if rows[index].count > max(width, len(numeric)):
+            raise InputError(f"{rows[index].place} has more numbers than the table has columns")
+    columns = []
+    for k, name in zip(numeric, names, strict=True):
+        values = matrix[body, k]
+        bad = [(rows[body[index]], k) for index in np.flatnonzero(np.isnan(values))]
+        columns.append(Column(name, values, unit_in(name), _flaw(name, bad)))
+    return columns
+
+
+def _names(above: list[_Row], numeric: list[int], width: int) -> list[str]:
+    """From the nearest row of names, and a row of units under it."""
+    headers = [
+        [row.text(k - shift) if k >= shift else "" for k in numeric]
+        for row in above[-3:]
+        for shift in [int(len(row.cells) == width - 1 and all(map(row.text, range(width - 1))) and width > 2)]
+    ]
+    headers = [cells for cells in headers if sum(map(bool, cells)) > len(numeric) / 2]
+    names = headers[-1] if headers else [""] * len(numeric)
+    units = [cell for cell in names if unit_named(cell)]
+    if len(headers) > 1 and len(units) >= max(1, sum(map(bool, names)) / 2):
+        pairs = zip(headers[-2], names, strict=True)
+        names = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
+    return [" ".join(name.split()) or f"column {k + 1}" for k, name in zip(numeric, names, strict=True)]
+
+
+def _flaw(name: str, cells: list[tuple[_Row, int]]) -> str | None:
+    for row, index in cells:
+        if re.search(r"\d", text := row.text(index)):
+            return (
+                f"{row.place}: {text!r:.40} in '{name}' is not a number like the others; correct or delete it"
+            )
+    return None
