@@ -71,6 +71,7 @@ def _describe(error: Any) -> str:
         message = "this field is required"
     else:
         expected = "Input should be a section of fields" if error["type"] == "model_type" else error["msg"]
+        expected = expected.replace("a valid tuple", "a list")
         message = f"{expected.removeprefix('Input ')}, not {error['input']!r:.60}"
     return f"{'.'.join(map(str, where))}: {message}" if where else message
 
@@ -134,7 +135,8 @@ def _parse(text: str | bytes, source: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{source}: {line}not valid YAML: {error.problem}") from None
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{source}: {line}not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: cannot be read as UTF-8 YAML: {str(error).splitlines()[0]}") from None
 

@@ -46,6 +46,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("disabled: [shots]", "disabled"),
         ("cores: 1\ncores: 2", "line 2.*'cores' is given twice"),
         ("adc: {bits: 4}\nadc.bits: 5", "'adc.bits' is given twice"),
+        ("laser:\n\tpower_mw: 1", "line 2.*not tabs"),
         ("laser: [", "not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("just words", "should be YAML"),
@@ -74,6 +75,9 @@ def test_ideal_has_only_the_impairments_that_overrides_bring_in():
     assert ps.Chip.load("ideal", {"adc.bits": 4}).impairments == ("adc",)
 
 
+BASE = ps.Chip.load("bank16", {"adc.bits": 16, "detector.dark_current_na": 1e4})
+
+
 def numbers(spec, prefix=""):
     for name, value in spec:
         if isinstance(value, Spec):
@@ -98,9 +102,9 @@ def results(chip):
     )
 
 
-@pytest.mark.parametrize(("field", "value"), list(numbers(ps.Chip.load("bank16", {"adc.bits": 16}))))
+@pytest.mark.parametrize(("field", "value"), list(numbers(BASE)))
 def test_each_figure_changes_some_result(field, value):
-    chip = ps.Chip.load("bank16", {"adc.bits": 16})
+    chip = BASE
     assert results(
         chip.override({field: value + 1 if isinstance(value, int) else value * 0.8 or 0.1})
     ) != results(chip)

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 import photonsim as ps
 from photonsim.chip.drift import warming_k
+from photonsim.chip.tiling import Tiling
 
 BANK16 = ps.Chip.load("bank16")
 
@@ -137,3 +138,13 @@ def test_a_bench_refuses_values_past_its_limits_and_keeps_time():
     bench.set_controls(torch.zeros(1, 16, 16))
     bench.send(torch.zeros(5000, 1, 16))
     assert bench.time_s() == pytest.approx(10e-6 + 5000 / 5e9)
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 48), (3, 17, 5), (2, 1, 40)])
+def test_fused_tiling_equals_torch(shape):
+    matrices, gain = uniform(*shape), torch.rand(shape[:2])
+    tiling = Tiling.of(matrices, BANK16.override({"cores": 3}))
+    tiles = tiling.cut(matrices, gain)
+    torch.testing.assert_close(tiles, tiling.cut(matrices.double(), gain).float())
+    torch.testing.assert_close(tiling.join(tiles, gain), tiling.join(tiles.double(), gain).float())
+    torch.testing.assert_close(tiling.join(tiles, 1 / gain), matrices)

@@ -1,12 +1,13 @@
 """Cutting matrices into tiles of a bank's size, which take turns on a chip's cores."""
 
+import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from photonsim.chip.chip import Chip
+from photonsim.kernels import layout, threads
 
 
 @dataclass(frozen=True)
@@ -45,33 +46,38 @@ class Tiling:
     def cut(self, matrices: Tensor, gain: Tensor | None = None) -> Tensor:
         """(groups, outputs, inputs), times a gain for each row, as (turns, cores, height, width)."""
         _, rows, columns = self.blocks
-        turns = matrices.new_empty(self.turns, self.cores, self.height, self.width)
-        if self.tiles % self.cores:
-            turns[-1] = 0
-        spare = (0, columns * self.width - self.inputs, 0, rows * self.height - self.outputs)
-        into = self._by_row(turns)
-        padded = pad(matrices, spare) if any(spare) else matrices
-        self._write(padded.reshape(into.shape), gain, into)
+        shape = (self.turns, self.cores, self.height, self.width)
+        turns = (
+            matrices.new_empty(shape) if math.prod(shape) == matrices.numel() else matrices.new_zeros(shape)
+        )
+        if not self._fused(matrices.contiguous(), turns, gain, to_tiles=True):
+            spare = (0, columns * self.width - self.inputs, 0, rows * self.height - self.outputs)
+            into = self.by_block(turns).transpose(2, 3)
+            into.copy_(
+                pad(matrices if gain is None else matrices * gain[..., None], spare).reshape(into.shape)
+            )
         return turns
 
     def join(self, turns: Tensor, gain: Tensor | None = None) -> Tensor:
         """The inverse of `cut`, times a gain for each row."""
-        groups, rows, columns = self.blocks
-        tiles, whole = self._by_row(turns), turns.new_empty(groups, rows * self.height, columns * self.width)
-        self._write(tiles, gain, whole.view(tiles.shape))
-        return whole[:, : self.outputs, : self.inputs]
+        (groups, rows, _), turns = self.blocks, turns.contiguous()
+        matrices = turns.new_empty(groups, self.outputs, self.inputs)
+        if self._fused(matrices, turns, gain, to_tiles=False):
+            return matrices
+        whole = self.by_block(turns).transpose(2, 3).reshape(groups, rows * self.height, -1)
+        matrices = whole[:, : self.outputs, : self.inputs]
+        return matrices if gain is None else matrices * gain[..., None]
 
     def by_block(self, turns: Tensor) -> Tensor:
         """A view of (turns, cores, ...) as (groups, row blocks, column blocks, ...)."""
         tiles = turns.flatten(0, 1)[: self.tiles] if self.tiles % self.cores else turns
         return tiles.view(*self.blocks, *turns.shape[2:])
 
-    def _by_row(self, turns: Tensor) -> Tensor:
-        return self.by_block(turns.contiguous()).transpose(2, 3)
-
-    def _write(self, rows: Tensor, gain: Tensor | None, into: Tensor) -> None:
-        if gain is None:
-            into.copy_(rows)
-        else:
-            padded = pad(gain, (0, spare)) if (spare := -self.outputs % self.height) else gain
-            torch.mul(rows, padded.view(self.groups, -1, self.height, 1, 1), out=into)
+    def _fused(self, matrices: Tensor, turns: Tensor, gain: Tensor | None, to_tiles: bool) -> bool:
+        """Whether the kernel has made the move; it leaves the rest to torch."""
+        if gain is None or not threads.takes(matrices, turns, gain):
+            return False
+        layout.move(
+            matrices.numpy(), turns.numpy().reshape(-1, self.height, self.width), gain.numpy(), to_tiles
+        )
+        return True

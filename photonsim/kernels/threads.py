@@ -13,6 +13,11 @@ parallel_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", parall
 _WORK_FOR_A_THREAD = 500_000  # multiply-adds; less does not pay for waking a thread
 
 
+def takes(*tensors: torch.Tensor) -> bool:
+    """Whether a kernel can stand in for torch on these."""
+    return all(t.is_cpu and t.dtype == torch.float32 and not t.requires_grad for t in tensors)
+
+
 def threads_for(work: int) -> int:
     return int(
         max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, work // _WORK_FOR_A_THREAD))

@@ -15,7 +15,7 @@ from photonsim.chip.chip import Chip
 from photonsim.chip.parts import BehavioralBank
 from photonsim.chip.variation import Variation
 from photonsim.devices.converter import adc_steps
-from photonsim.kernels import cells
+from photonsim.kernels import cells, threads
 from photonsim.kernels.simd import Floats
 
 
@@ -87,13 +87,13 @@ class Behavioral(Bank):
     @cached_property
     def _figures(self) -> list[Floats] | None:
         figures = (self.gain, self.offset, self.from_left, self.from_right)
-        if any(figure.requires_grad for figure in figures):
+        if not threads.takes(*figures):
             return None
         return [figure.flatten(1).contiguous().numpy() for figure in figures]
 
     def _fused(self, kernel: Callable[..., Floats], tiles: Tensor, *options: int) -> Tensor | None:
         """The kernel's result, or None where only torch can give it."""
-        if not tiles.is_cpu or tiles.dtype != torch.float32 or tiles.requires_grad or self._figures is None:
+        if self._figures is None or not threads.takes(tiles):
             return None
         flat = tiles.contiguous().numpy().reshape(len(tiles), *self._figures[0].shape)
         return torch.from_numpy(kernel(flat, *self._figures, *options).reshape(tiles.shape))
