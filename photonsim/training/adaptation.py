@@ -58,7 +58,7 @@ def adapt(
 
     with hooked(adapted, MZM, note):
         try:
-            history = train(adapted, samples, recipe, seed=seed, penalty=penalty)
+            history = train(adapted.requires_grad_(), samples, recipe, seed=seed, penalty=penalty)
         except IndexError as error:
             raise InputError(f"a label is not one of the model's classes: {error}") from error
     if history.diverged:

@@ -103,8 +103,10 @@ def _traced(model: nn.Module, inputs: Tensor) -> _Trace:
             raise InputError(
                 f"the model cannot take inputs of shape {tuple(inputs.shape)}: {error}"
             ) from error
-    if not isinstance(trace.output, Tensor) or trace.output.ndim != 2 or not trace.output.isfinite().all():
-        raise InputError("adapt needs a classifier, which returns one finite tensor of (samples, classes)")
+    if not isinstance(trace.output, Tensor) or trace.output.ndim != 2:
+        raise InputError("adapt needs a classifier, which returns one tensor of shape (samples, classes)")
+    if not trace.output.isfinite().all():
+        raise InputError("the model's outputs are NaN or infinite: so are some weights or inputs")
     return trace
 
 
@@ -119,7 +121,7 @@ class _NoOtherRelu(TorchFunctionMode):
 
 
 def _prove(model: nn.Module, inputs: Tensor, original: _Trace) -> None:
-    """A gain on each ReLU's input in turn, undone after it, must change nothing else. Powers of 2 are exact."""
+    """A gain on each ReLU in turn, undone after it, must change nothing else. Powers of 2 are exact."""
     for call in original.calls:
         sound = getattr(call.before, "weight", None) is not None and isinstance(call.after, WEIGHTED)
         if sound:
@@ -133,8 +135,8 @@ def _prove(model: nn.Module, inputs: Tensor, original: _Trace) -> None:
         if not sound:
             raise InputError(
                 f"adapt cannot rescale around the ReLU '{call.name}'. It needs a dense, convolutional or "
-                "normalization layer of its own before it, and one dense or convolutional layer after it, with "
-                "only pooling, reshaping or dropout between: no skip connection, and no shared or "
+                "normalization layer of its own before it, and one dense or convolutional layer after it, "
+                "with only pooling, reshaping or dropout between: no skip connection, and no shared or "
                 "parametrized weights. Put ps.nn.MZM() there yourself, and train from ps.init"
             )
 

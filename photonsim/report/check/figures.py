@@ -62,6 +62,17 @@ def costs(result: CheckResult) -> Figure:
     return figure
 
 
+def _near_the_tolerance(panel: Axes, tolerance: float) -> None:
+    """Linear where the outcome is decided, and logarithmic beyond."""
+    panel.set_yscale("symlog", linthresh=2 * tolerance, linscale=1.5)
+    low, high = panel.get_ylim()
+    low, high = min(low, -0.3 * tolerance), max(high, 2.2 * tolerance)
+    decades = 10 ** np.arange(1, np.log10(high / tolerance), 1 + np.log10(high / tolerance) // 5)
+    panel.set_yticks(tolerance * np.array([-1, 0, 1, 2, *decades]))
+    panel.set_ylim(low, high)
+    panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+
+
 def sweeps(result: CheckResult) -> Figure:
     figure, axes = panels(len(result.sweeps))
     for panel, (field, sweep) in zip(axes, result.sweeps.items(), strict=True):
@@ -71,8 +82,7 @@ def sweeps(result: CheckResult) -> Figure:
         _losses(panel, result, ((value, trial.loss, trial.outcome) for value, trial in sweep.points.items()))
         panel.axvline(sweep.own, color="black", linestyle=":", linewidth=1, label="this chip")
         if result.tolerance:
-            panel.set_yscale("symlog", linthresh=2 * result.tolerance, linscale=1.5)
-            panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+            _near_the_tolerance(panel, result.tolerance)
         if field == POWER:
             panel.set_xscale("log")
         elif field == DRIFT:

@@ -15,7 +15,7 @@ SWEPT = {
     DRIFT: ("Temperature change since calibration", "K"),
 }
 _OUTCOMES = {
-    "passes": "and the check would pass",
+    "passes": "which predicts a pass",
     "unresolved": "which is too near the tolerance to call: check again with this change",
     "fails": "so the check would still fail",
 }
@@ -32,7 +32,8 @@ def interval(result: CheckResult, estimate: Estimate, unit: str = "") -> str:
 
 
 def share(estimate: Estimate, digits: int = 0) -> str:
-    return f"{estimate.value:z.{digits}%} ({100 * estimate.low:z.{digits}f} to {100 * estimate.high:z.{digits}f})"
+    value, low, high = (f"{100 * x:z.{digits}f}" for x in (estimate.value, estimate.low, estimate.high))
+    return f"{value}% ({low} to {high})"
 
 
 def finding(result: CheckResult) -> str:
@@ -57,7 +58,8 @@ def finding(result: CheckResult) -> str:
 def change(result: CheckResult, trial: Trial) -> str:
     if trial.digital_layer is not None:
         macs = next(layer.macs for layer in result.layers if layer.name == trial.digital_layer)
-        return f"keep layer {trial.digital_layer} digital ({macs / (result.photonic_macs or 1):.1%} of the chip's MACs)"
+        moved = macs / (result.photonic_macs or 1)
+        return f"keep layer {trial.digital_layer} digital ({moved:.1%} of the chip's MACs)"
     settings = ", ".join(
         f"{field}={str(value).lower() if isinstance(value, bool) else f'{value:g}'}"
         for field, value in trial.settings.items()
@@ -75,10 +77,11 @@ def best_change(result: CheckResult) -> str:
     if not result.advice:
         return "No single change that was tried, within the chip's margins, helps measurably."
     best = result.advice[0]
+    outcome = "" if result.passed else f", {_OUTCOMES[best.outcome]}"
     return (
         f"{'No change is needed. ' * result.passed}The change that would help most: {change(result, best)}. "
         f"In paired runs it removes {share(best.error_removed)} of the outputs' squared error. The loss "
-        f"becomes {interval(result, best.loss, ' points')}{'' if result.passed else ', ' + _OUTCOMES[best.outcome]}."
+        f"becomes {interval(result, best.loss, ' points')}{outcome}."
     )
 
 
@@ -96,15 +99,16 @@ def _limit(result: CheckResult, sweep: Sweep) -> str:
     if sweep.most is None:
         return "every value that was tried is beyond the chip's margins."
     values = [value for value in values if value <= sweep.most]
+    open_below = sweep.least or math.inf
+    close = [value for value in values if value < open_below and sweep.points[value].outcome == "unresolved"]
     if sweep.least is None:
-        words = f"none passes, up to {sweep.most:.3g} {unit}"
+        words = f"none {'clearly ' * bool(close)}passes, up to {sweep.most:.3g} {unit}"
         if sweep.field == POWER and sweep.most == power_ceiling_mw(result.chip):
             words += ", the most that is advised for this chip"
     else:
         words = f"the least that passes is {sweep.least:.3g} {unit}"
         words += ", the lowest tried" * (sweep.least == values[0])
-    open_below = sweep.least or math.inf
-    if close := [v for v in values if v < open_below and sweep.points[v].outcome == "unresolved"]:
+    if close:
         words += f"; too near the tolerance to call at {', '.join(f'{v:.3g}' for v in close)} {unit}"
     return f"{words}. The chip has {sweep.own:g} {unit}."
 

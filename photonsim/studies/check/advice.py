@@ -1,4 +1,4 @@
-"""What each impairment and layer costs, and the changes that would help. Every one is tried before it is named."""
+"""What each impairment and layer costs, and the changes that help. Each is tried before it is named."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -53,7 +53,7 @@ def _gain(trial: Trial) -> float:
 def advice(
     chip: Chip, pairing: Pairing, impairments: list[Cost], layers: list[Cost], sweeps: Iterable[Sweep]
 ) -> list[Trial]:
-    """Changes whose gain is beyond its interval, the largest first; one that still fails comes after the rest."""
+    """Changes with a clear gain, the largest first. Those that still fail come after the rest."""
     trials = [trial for sweep in sweeps for trial in _from_sweep(sweep)]
     for cost in impairments:
         if _gain(cost.trial) >= _WORTH_A_REMEDY:

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
 
 class Spool:
-    """Batches in files of their own under `parent`. It can be read any number of times, one batch at a time."""
+    """Batches in files under `parent`. It can be read any number of times, one batch at a time."""
 
     def __init__(self, batches: Iterable[Batch], parent: Path) -> None:
         self.folder, self.files, self.samples, self.largest = Path(tempfile.mkdtemp(dir=parent)), 0, 0, 0

@@ -20,8 +20,8 @@ def check_model(model: nn.Module) -> None:
             "this model is compiled already, so it has no digital result to compare with; "
             "pass the original, after original.load_state_dict(sim.state_dict())"
         )
-    for name, tensor in model.named_parameters():
-        if not tensor.isfinite().all():
+    for name, parameter in model.named_parameters():
+        if not parameter.isfinite().all():
             raise InputError(f"the weights {name} hold NaN or infinite values")
     for name, tensor in model.named_buffers():  # a mask may hold −inf
         if tensor.isnan().any():
@@ -32,7 +32,7 @@ def cautions(found: Verdict, summary: Summary, metric: Metric, classes: int) -> 
     if metric.is_accuracy and found.digital.low - metric.tolerance <= 1.2 * 100 / classes:
         yield (
             f"The digital accuracy, {found.digital.value:.1f}%, is so near chance that a chip has little to "
-            "lose. Check that the weights belong to this model, and that the inputs are scaled as in training."
+            "lose. Check that the weights belong to this model, and that inputs are scaled as in training."
         )
     if close := sum(die.loss.low <= metric.tolerance < die.loss.high for die in found.dies):
         yield (

@@ -73,17 +73,21 @@ class Average:
         overlap = pairs / float(self._counts.sum()) / (len(self.die_means) - 1)
         return max(self._value_variance - max(common, 0.0) * overlap, 0.0)
 
-    def estimate(self) -> Estimate:
+    def estimate(self, *, for_this_data: bool = False) -> Estimate:
+        """Of the mean over all dies and all such samples; or, `for_this_data`, over these samples alone."""
         dies, total, seen = len(self.die_means), float(self._counts.sum()), np.count_nonzero(self._counts)
         mean = float(np.mean(self.die_means))
         if seen < 2:
             return Estimate(mean, -math.inf, math.inf)
         of_samples = float(self._sums @ self._sums) / total**2 * seen / (seen - 1)
+        if for_this_data:  # the more of them were seen, the less luck there is in which
+            common = max(of_samples - self._unshared_variance / total, 0.0)
+            of_samples -= common * seen / len(self._sums)
         margin = math.hypot(
             stats.t.isf(_TAIL, seen - 1) * math.sqrt(of_samples),
             stats.t.isf(_TAIL, max(1, dies - 1)) * math.sqrt(self._die_variance / dies),
         )
-        margin = max(margin, float(3 * self._step / seen))
+        margin = max(margin, float(3 * self._step / (total if for_this_data else seen)))
         return Estimate(mean, mean - margin, mean + margin)
 
     def quantile(self, share: float) -> float:

@@ -58,7 +58,7 @@ def load_hardware(name_or_path: str | Path, overrides: Mapping[str, Any] | None 
 
 
 def load_weights(model: nn.Module, path: str | Path) -> None:
-    """Fill `model` from safetensors or a saved `state_dict`. Every tensor must fit, and none may be left out."""
+    """Fill `model` from safetensors or a saved `state_dict`. Every tensor must be there, and fit."""
     weights, own = _read(Path(path)), model.state_dict(keep_vars=True)
     if not own.keys() & weights.keys():  # saved from inside DistributedDataParallel or torch.compile
         weights = {key.removeprefix("module.").removeprefix("_orig_mod."): w for key, w in weights.items()}

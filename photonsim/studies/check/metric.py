@@ -27,7 +27,7 @@ def main_output(outputs: Any) -> Tensor:
 
 
 def accuracy(outputs: Any, labels: Tensor) -> Tensor:
-    """100 for each sample whose highest score is that of its label. Scores that are not finite get 0."""
+    """100 for each sample whose highest score is that of its label. It gets 0 if that is not finite."""
     logits = main_output(outputs)
     if logits.ndim != 2 or logits.shape[1] < 2 or labels.numel() != len(logits):
         raise InputError(
@@ -41,7 +41,7 @@ def accuracy(outputs: Any, labels: Tensor) -> Tensor:
             f"the model scores {logits.shape[1]} classes, numbered from 0, "
             f"but the data has the label {labels[wrong][0].item()}"
         )
-    return 100.0 * ((logits.argmax(1) == labels) & logits.isfinite().all(1))
+    return 100.0 * ((logits.argmax(1) == labels) & logits.amax(1).isfinite())
 
 
 @dataclass(frozen=True)

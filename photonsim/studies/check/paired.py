@@ -53,10 +53,10 @@ class Pairing:
     @property
     def output_error(self) -> float:
         exact = torch.cat([batch.flatten() for run in self._digital for batch in run.outputs])
-        return float((np.mean(self._errors) / exact.var(correction=0)).sqrt())
+        return float((float(self._errors.mean()) / exact[exact.isfinite()].var(correction=0)).sqrt())
 
     def snr_db(self, layer: str) -> float:
-        signal, error = sum((run.powers.get(layer, 0) for run in self._passes), np.zeros(2))
+        signal, error = np.sum([run.powers.get(layer, np.zeros(2)) for run in self._passes], axis=0)
         return float(10 * torch.tensor(signal / error).log10()) if error else math.inf
 
     def _run(self, settings: Mapping[str, Any], layer: str | None, listen: bool = False) -> list[Pass]:
@@ -80,7 +80,12 @@ class Pairing:
         """Of the outputs, by die and sample. It sees what is far too small to flip a class."""
         return np.stack(
             [
-                torch.cat([(a - b).square().mean(1) for a, b in zip(run.outputs, exact.outputs, strict=True)])
+                torch.cat(
+                    [
+                        (a - b).where(a != b, 0).square().mean(1)
+                        for a, b in zip(run.outputs, exact.outputs, strict=True)
+                    ]
+                )
                 for run, exact in zip(passes, self._digital, strict=True)
             ]
         )
@@ -97,9 +102,9 @@ class Pairing:
             (metric.loss(exact.scores, run.scores) for exact, run in zip(self._digital, passes, strict=True)),
             100 * metric.is_accuracy,
         )
-        loss = losses.estimate()
-        outcome: Outcome = "unresolved" if loss.low <= metric.tolerance else "fails"
-        if loss.high <= metric.tolerance and losses.quantile(self._required_yield) <= metric.tolerance:
+        loss, predicted = losses.estimate(), losses.estimate(for_this_data=True)
+        outcome: Outcome = "unresolved" if predicted.low <= metric.tolerance else "fails"
+        if predicted.high <= metric.tolerance and losses.quantile(self._required_yield) <= metric.tolerance:
             outcome = "passes"
         # A ratio of two means, linearized, so that its interval counts the luck of both.
         removed = (before - self._squared_errors(passes)) / (before.mean() or 1)

@@ -29,6 +29,7 @@ class Trial:
     error_removed: Estimate
     """The share of the outputs' mean squared error that the change takes away. Negative if it adds."""
     outcome: Outcome
+    """The verdict that it predicts for a full check on the same data."""
 
 
 @dataclass(frozen=True)

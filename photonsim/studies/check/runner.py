@@ -81,7 +81,7 @@ def check(
         rows = blocks(data.samples, paired_dies, paired_samples, seed)
         per_trial, done = paired_dies * len(rows[0]), 0
         total = len(seeds) * data.samples + per_trial * (
-            len(datasheet.impairments + (*names,)) + _SWEPT_TRIALS
+            len(datasheet.impairments) + len(names) + _SWEPT_TRIALS
         )
 
         def advance(samples: int) -> None:

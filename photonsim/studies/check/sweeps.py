@@ -1,4 +1,4 @@
-"""The metric against laser power, converter bits and drift. Each sweep walks out until its answer is plain."""
+"""The metric against laser power, converter bits and drift. A sweep walks out until its answer is plain."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -107,5 +107,6 @@ def _drift(own: float, attempt: Try, baseline: Trial) -> Sweep:
                 if outcome(sign * size) == "passes":
                     break
     outward = sorted(points, key=abs)
-    least, most = (_furthest((v for v in outward if v * sign >= 0), points) for sign in (-1, 1))
-    return Sweep(DRIFT, own, dict(sorted(points.items())), least, most)
+    furthest = (_furthest((value for value in outward if value * sign >= 0), points) for sign in (-1, 1))
+    ends = [end for end in furthest if end is not None]
+    return Sweep(DRIFT, own, dict(sorted(points.items())), min(ends, default=None), max(ends, default=None))
