@@ -28,7 +28,7 @@ class Chip(Spec):
     """One design of photonic processor. Load it with `Chip.load`."""
 
     name: str = Field("chip", description="Its name in reports; by default, that of its file.")
-    description: str = ""
+    description: str = Field("", description="A line for `photonsim chips` and for reports.")
     cores: int = Field(1, ge=1, le=64, description="Weight banks, on which the tiles of a layer take turns.")
     symbol_rate_gbd: float = Field(
         5.0, ge=1e-12, le=1e3, description="Input vectors a second, for each core."

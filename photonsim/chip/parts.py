@@ -111,7 +111,7 @@ class BankLayout(Spec):
 class BehavioralBank(BankLayout):
     """Cells with a gain, an offset and crosstalk, and no particular circuit."""
 
-    kind: Literal["behavioral"] = "behavioral"
+    kind: Literal["behavioral"] = Field("behavioral", description="The default kind.")
     bits: Annotated[Bits, Causes("weights", None)] = Field(10, description="Resolution of a cell's control.")
     gain_spread: Annotated[Fraction, Causes("weights")] = Field(
         0.1, description="Relative rms scatter of gain."

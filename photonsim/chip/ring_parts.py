@@ -36,7 +36,7 @@ class MicroringBank(BankLayout):
 
     bits_field: ClassVar[str] = "heater.bits"
 
-    kind: Literal["microring"] = "microring"
+    kind: Literal["microring"] = Field("microring", description="Must be stated.")
     wavelength_nm: float = Field(1550.0, ge=200, le=2e4, description="Centre of the channel grid.")
     channel_spacing_ghz: float = Field(140.0, ge=1, le=1e4, description="Distance between channels.")
     radius_um: float = Field(5.0, ge=0.5, le=5e3, description="Radius of each ring.")

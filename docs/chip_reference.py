@@ -1,0 +1,45 @@
+"""Rewrite the field tables of chips.md from the schema: `python docs/chip_reference.py`."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+from photonsim.chip import Chip
+from photonsim.chip.fields import Causes
+from photonsim.config import Spec
+
+PAGE, MARK = (
+    Path(__file__).with_name("chips.md"),
+    "<!-- The tables below are written by chip_reference.py. -->",
+)
+HEADER = "| field | default | impairment | meaning |\n| --- | --- | --- | --- |"
+
+
+def rows(section, prefix=""):
+    for name, field in section.model_fields.items():
+        inner = [
+            t
+            for t in (field.annotation, *get_args(field.annotation))
+            if isinstance(t, type) and issubclass(t, Spec)
+        ]
+        if prefix + name == "bank":
+            continue
+        if inner:
+            yield from rows(inner[0], f"{prefix}{name}.")
+            continue
+        cause = "".join(f"`{mark.impairment}`" for mark in field.metadata if isinstance(mark, Causes))
+        default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+        yield f"| `{prefix}{name}` | {default} | {cause} | {field.description or ''} |"
+
+
+def page():
+    shared = set(rows(type(Chip().bank), "bank.")) & set(rows(type(Chip.load("mrr16").bank), "bank."))
+    tables = {"Every chip": [*rows(Chip), *sorted(shared)]}
+    for bank in (Chip().bank, Chip.load("mrr16").bank):
+        tables[f"A {bank.kind} bank"] = [row for row in rows(type(bank), "bank.") if row not in shared]
+    text = "\n\n".join(f"### {title}\n\n{HEADER}\n" + "\n".join(table) for title, table in tables.items())
+    return f"{PAGE.read_text(encoding='utf-8').split(MARK)[0]}{MARK}\n\n{text}\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
