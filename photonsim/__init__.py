@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from photonsim import training as training
     from photonsim.bench import Bench as Bench
     from photonsim.bench import SimulatedBench as SimulatedBench
+    from photonsim.calibration.twin import calibrate as calibrate
+    from photonsim.calibration.twin import recalibrate as recalibrate
     from photonsim.chip import Chip as Chip
     from photonsim.chip.budget import budget as budget
     from photonsim.chip.die import Die as Die
@@ -40,10 +42,12 @@ _HOMES = {
     "adapt": "training.adaptation",
     "advance": "network",
     "budget": "chip.budget",
+    "calibrate": "calibration.twin",
     "check": "studies.check",
     "compile": "network",
     "fit_ranges": "network",
     "load_runtime": "network",
+    "recalibrate": "calibration.twin",
     "reconnect": "network",
     "save_runtime": "network",
     "summary": "network",

@@ -1,0 +1,78 @@
+"""Calibrating a die through a bench."""
+
+import warnings
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from photonsim.bench import Bench
+from photonsim.calibration.twin import procedure
+from photonsim.calibration.twin.record import Record
+from photonsim.calibration.twin.result import Calibration
+from photonsim.calibration.twin.session import Progress, Session, open_session
+from photonsim.chip import Chip
+from photonsim.chip.die import Die, checked_twin
+from photonsim.errors import InputError
+
+T = TypeVar("T")
+
+
+def calibrate(bench: Bench, chip: Chip, *, measurements: str | Path | None = None) -> Die:
+    """Measure the die on a bench, and return its twin. `chip` is its datasheet.
+
+    Each reading is saved in the folder `measurements` as it arrives, and a folder that was left unfinished
+    is resumed. `characterize` returns the validation's figures too.
+    """
+    return _twin_of(characterize(bench, _checked(chip, Chip), measurements=measurements))
+
+
+def recalibrate(bench: Bench, twin: Die, *, measurements: str | Path | None = None) -> Die:
+    """A fresh twin of a die that has drifted since `twin` was fitted, from a few settings."""
+    return _twin_of(characterize(bench, _checked(twin, Die), measurements=measurements))
+
+
+@torch.no_grad()
+def characterize(
+    bench: Bench,
+    start: Chip | Die,
+    *,
+    measurements: str | Path | None = None,
+    on_progress: Progress | None = None,
+) -> Calibration:
+    """Calibrate from a chip's datasheet, or recalibrate from a twin. The result takes `write_report`."""
+    if isinstance(start, Die):
+        with open_session(bench, start.chip, start, measurements, on_progress) as session:
+            return procedure.recalibration(session, start)
+    with open_session(bench, _checked(start, Chip), None, measurements, on_progress) as session:
+        return procedure.calibration(session, start)
+
+
+@torch.no_grad()
+def refit(measurements: str | Path, chip: Chip | None = None) -> Calibration:
+    """Redo a fit from its saved readings, with no bench. `chip` is a corrected datasheet."""
+    record = Record.load(Path(measurements))
+    if record.previous is not None:
+        if chip is not None:
+            raise InputError(f"{measurements} is a recalibration, which keeps the chip of its twin")
+        return procedure.recalibration(Session(record), record.previous)
+    chip = record.chip if chip is None else _checked(chip, Chip)
+    if checked_twin(chip, record.chip).chip.bank.weight_range != chip.bank.weight_range:
+        raise InputError(
+            f"{measurements} was validated at a bank.weight_range of {record.chip.bank.weight_range}"
+        )
+    return procedure.calibration(Session(record), chip)
+
+
+def _checked(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise InputError(
+            f"expected a {kind.__name__}, not a {type(value).__name__}; use {kind.__name__}.load"
+        )
+    return value
+
+
+def _twin_of(result: Calibration) -> Die:
+    for warning in result.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return result.twin

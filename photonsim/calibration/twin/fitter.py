@@ -1,0 +1,89 @@
+"""What calibration needs for a kind of weight bank."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from photonsim.calibration.twin.samples import Samples
+from photonsim.chip import Chip
+from photonsim.chip.die import Die
+
+
+class Plan(NamedTuple):
+    """Settings in each stage."""
+
+    survey: int
+    working: int
+    validation: int
+
+
+class Fitter(ABC):
+    """`live` marks the cells whose modulator and detector work, shape (cores, outputs, inputs)."""
+
+    quick: Plan  # of a recalibration
+    drifting: str  # the deviation that temperature moves
+
+    def __init__(self, chip: Chip, live: Tensor) -> None:
+        self.chip, self.live = chip, live
+
+    @staticmethod
+    @abstractmethod
+    def plan(chip: Chip) -> Plan: ...
+
+    @staticmethod
+    @abstractmethod
+    def spread_out(share: Tensor, least: float, greatest: float) -> Tensor:
+        """Controls for a die of which nothing is known, from shares that are uniform in [0, 1]."""
+
+    @abstractmethod
+    def find(self, twin: Die, survey: Samples) -> Die:
+        """A first twin, from settings that needed no knowledge of the die."""
+
+    @abstractmethod
+    def refine(self, twin: Die, survey: Samples, working: Samples) -> Die:
+        """The final twin, given also the settings that the first one chose for random weights."""
+
+    @abstractmethod
+    def follow(self, twin: Die, samples: Samples) -> Die:
+        """The twin after the change of temperature that best explains the samples, however large."""
+
+    @abstractmethod
+    def dead(self, twin: Die) -> Tensor:
+        """The cells that do not answer their controls."""
+
+    def offsets(self, twin: Die, samples: Samples) -> tuple[Tensor, Tensor]:
+        """For each cell, the small change of `drifting` that the samples ask for, and its variance."""
+        slope, residual = self.sensitivity(twin, samples)
+        information = slope.square().sum(0) * self.live
+        known = information > 1e-3 * information.max()
+        change = ((slope * residual).sum(0) / information).where(known, 0)
+        scatter = (residual - slope * change)[:, self.live].square().mean()
+        scatter = max(float(scatter) * len(slope) / max(len(slope) - 1, 1), samples.noise**2)
+        return change, (scatter / information).where(known, torch.inf)
+
+    def sensitivity(self, twin: Die, samples: Samples, step: float = 1e-5) -> tuple[Tensor, Tensor]:
+        """How each weight moves with `drifting`, and how far each sample lies from the twin."""
+        now, later = (self.moved(twin, by).respond(samples.controls).weight for by in (0.0, step))
+        return (later - now) / step, samples.weights - now
+
+    def touch_up(self, twin: Die, samples: Samples) -> Die:
+        """Move the cells of a core together, and each on its own as far as the samples are sure of it."""
+        for _ in range(3):
+            change, variance = self.offsets(twin, samples)
+            trust = 1 / (variance + 1e-30)
+            common = (change * trust).sum((1, 2), True) / trust.sum((1, 2), True).clamp(min=1e-30)
+            twin = self.moved(twin, common)
+        own = change - common
+        excess = (own.square() * trust - 1)[variance.isfinite()].sum() / trust.sum()
+        share = excess.clamp(min=0) * trust
+        return self.moved(twin, own * share / (1 + share))
+
+    def moved(self, twin: Die, by: Tensor | float) -> Die:
+        return changed(twin, {self.drifting: twin.deviations[self.drifting] + by})
+
+
+def changed(twin: Die, deviations: dict[str, Tensor]) -> Die:
+    return replace(twin, deviations={**twin.deviations, **deviations})

@@ -1,0 +1,109 @@
+"""The one way in which calibration touches a bench: set the controls, then drive each input in turn."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from photonsim.bench import Bench
+from photonsim.calibration.twin.record import Reading
+from photonsim.chip import Chip, link
+from photonsim.chip.die import checked_twin
+from photonsim.devices.converter import adc_steps
+from photonsim.errors import InputError
+
+_VALUES_AT_ONCE = 1 << 18
+_MAX_DOUBLINGS = 16  # of the readout's full scale
+
+
+def symbol_noise(chip: Chip) -> float:
+    """The rms noise of one reading of one lit channel, as a transmission, by the datasheet."""
+    noise, bits = link.Noise.of(chip), chip.active.adc.bits
+    rounding = (1.25 / adc_steps(bits)) ** 2 / 12 if bits else 0.0
+    return math.sqrt(noise.dark + noise.shot + noise.rin + rounding)
+
+
+class Probe:
+    """It keeps each value within the bench's limits, widens the readout until nothing clips, and counts."""
+
+    def __init__(self, bench: Bench, chip: Chip) -> None:
+        self.bench, self.chip = bench, chip
+        self.settings = self.symbols = 0
+        self.expect(link.unit_current_a(chip))
+
+    def expect(self, current_a: float) -> None:
+        """Choose the readout's range for signals of up to this current."""
+        self.full_scale_a = 1.15 * current_a + 5 * symbol_noise(self.chip) * link.unit_current_a(self.chip)
+        self._bias_v: Tensor | None = None
+
+    def read(self, controls: Tensor, bias_v: Tensor, drive_v: Tensor) -> Reading:
+        bench, limits = self.bench, self.bench.limits
+        controls, bias_v = controls.double().clamp(*limits.controls), bias_v.clamp(*limits.bias_v)
+        drive_v = drive_v.clamp(*limits.drive_v)
+        if not all(values.isfinite().all() for values in (controls, bias_v, drive_v)):
+            raise InputError("the twin asks for a setting that is not a number; calibrate the die afresh")
+        if self._bias_v is None or not torch.equal(bias_v, self._bias_v):
+            bench.set_bias(bias_v)
+            bench.set_gain(self.full_scale_a)
+            self._bias_v = bias_v
+        bench.set_controls(controls)
+        self.settings += 1
+        top = 1 - 1.5 / adc_steps(min(self.chip.active.adc.bits or 8, 8))
+        for _ in range(_MAX_DOUBLINGS):
+            currents_a, peak_a = self._send(drive_v)
+            if peak_a < top * self.full_scale_a:
+                inputs = self.chip.bank.inputs
+                lit_a, idle_a = currents_a[:, :inputs].movedim(1, -1), currents_a[:, inputs:].mean(1)
+                return Reading(controls, bias_v, drive_v, lit_a.contiguous(), idle_a)
+            self.full_scale_a *= 2
+            bench.set_gain(self.full_scale_a)
+        raise InputError(f"the readout saturates at every gain, up to {self.full_scale_a / 2:.3g} A")
+
+    def _send(self, drive_v: Tensor) -> tuple[Tensor, float]:
+        """Mean currents, shape (groups, patterns, cores, outputs), and the greatest of any symbol."""
+        groups, repeats, cores, inputs = drive_v.shape
+        outputs = self.chip.bank.outputs
+        patterns = inputs + -(-inputs // 4)  # the idle ones, last, are subtracted from all the others
+        lit = torch.eye(patterns, inputs, dtype=torch.float64)[:, None]
+        sums, peak_a = torch.zeros(groups * patterns, cores, outputs, dtype=torch.float64), 0.0
+        at_once = max(1, _VALUES_AT_ONCE // cores // max(inputs, outputs))
+        for symbols in torch.arange(groups * repeats * patterns).split(at_once):
+            turn, pattern = symbols // patterns, symbols % patterns
+            currents_a = self.bench.send(drive_v.flatten(0, 1)[turn] * lit[pattern])
+            self.symbols += len(symbols)
+            if currents_a.shape != (shape := (len(symbols), cores, outputs)):
+                raise InputError(f"the bench read the shape {tuple(currents_a.shape)}, not {shape}")
+            if not currents_a.isfinite().all():
+                raise InputError("the bench read a current that is not a finite number")
+            sums.index_add_(0, turn // repeats * patterns + pattern, currents_a.to(sums))
+            peak_a = max(peak_a, float(currents_a.abs().max()))
+        return sums.unflatten(0, (groups, patterns)) / repeats, peak_a
+
+
+def check_bench(bench: Bench, chip: Chip) -> None:
+    """Refuse what cannot be measured as a die of `chip`."""
+    if not isinstance(bench, Bench):
+        raise InputError(
+            f"calibration takes a Bench, not a {type(bench).__name__}; a die goes in SimulatedBench(die)"
+        )
+    checked_twin(chip, bench.chip)
+    least, greatest = bench.limits.drive_v
+    if not least <= 0 < greatest:
+        raise InputError(
+            f"the bench's drive must reach from 0 V upward, not from {least:g} to {greatest:g} V"
+        )
+
+
+@contextmanager
+def safe_on_failure(bench: Bench) -> Iterator[None]:
+    """After any error or Ctrl-C, put the bench in its safe state, and say so if that fails too."""
+    try:
+        yield
+    except BaseException as error:
+        try:
+            bench.make_safe()
+        except Exception as failure:
+            error.add_note(f"The bench could not be put in its safe state: {failure}")
+        raise

@@ -1,0 +1,127 @@
+"""Raw measurements: a file for each setting, written as it arrives."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+from photonsim import storage
+from photonsim.chip import Chip
+from photonsim.chip.die import Die
+from photonsim.config import validate
+from photonsim.errors import InputError
+
+FORMAT_VERSION = 1
+STAGES = ("modulators", "survey", "working", "validation")
+_PLAN, _PREVIOUS = "plan.safetensors", "previous-twin.safetensors"
+
+
+class Reading(NamedTuple):
+    """What one setting of the controls gave, with one input driven at a time and the others at their bias."""
+
+    controls: Tensor  # (cores, outputs, inputs)
+    bias_v: Tensor  # (cores, inputs)
+    drive_v: Tensor  # (groups, repeats, cores, inputs): what each input is sent, in its turn
+    lit_a: Tensor  # (groups, cores, outputs, inputs): the mean over a group's repeats
+    idle_a: Tensor  # (groups, cores, outputs): the same, with no input driven
+
+    @property
+    def signal_a(self) -> Tensor:
+        """What each input adds, free of the others' leakage and of the readout's offset."""
+        return self.lit_a - self.idle_a[..., None]
+
+
+class Record:
+    """The readings of one calibration, by stage. `previous` is the twin that a recalibration starts from."""
+
+    def __init__(self, chip: Chip, previous: Die | None = None) -> None:
+        self.chip, self.previous = chip, previous
+        self.folder: Path | None = None
+        self.stages: dict[str, list[Reading]] = {stage: [] for stage in STAGES}
+        self._notes: dict[str, list[dict[str, float]]] = {stage: [] for stage in STAGES}
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [reading for stage in STAGES for reading in self.stages[stage]]
+
+    def total(self, name: str) -> int:
+        """The sum of one of the notes that came with the readings."""
+        return int(sum(notes[name] for stage in STAGES for notes in self._notes[stage]))
+
+    def finished(self, stage: str = STAGES[-1]) -> bool:
+        notes = self._notes[stage]
+        return bool(notes) and len(notes) >= notes[-1]["planned"]
+
+    def add(self, stage: str, reading: Reading, **notes: float) -> None:
+        self.stages[stage].append(reading)
+        self._notes[stage].append(notes)
+        if self.folder:
+            self._write(self.folder, stage, len(self.stages[stage]) - 1)
+
+    def keep_in(self, folder: Path) -> None:
+        """Write what there is into a folder that is new or empty, and from now on each reading."""
+        with _writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                raise InputError(f"{folder} holds other files than measurements; choose an empty folder")
+        if self.previous:
+            self.previous.save(folder / _PREVIOUS)
+        plan = {"chip": self.chip.model_dump(mode="json"), "recalibration": self.previous is not None}
+        storage.save(folder / _PLAN, "calibration plan", FORMAT_VERSION, plan, {})
+        for stage, readings in self.stages.items():
+            for index in range(len(readings)):
+                self._write(folder, stage, index)
+        self.folder = folder
+
+    def _write(self, folder: Path, stage: str, index: int) -> None:
+        path, tensors = _path(folder, stage, index), self.stages[stage][index]._asdict()
+        with _writing_to(folder):
+            path.parent.mkdir(exist_ok=True)
+            partial = path.with_suffix(".partial")
+            storage.save(partial, "reading", FORMAT_VERSION, self._notes[stage][index], tensors)
+            partial.replace(path)
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / _PLAN).is_file()
+
+    @staticmethod
+    def discard(folder: Path) -> None:
+        """Remove a record's own files, and no others."""
+        with _writing_to(folder):
+            for stage in filter(Path.is_dir, (folder / stage for stage in reversed(STAGES))):
+                shutil.rmtree(stage)
+            for name in (_PREVIOUS, _PLAN):
+                (folder / name).unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not cls.exists(folder):
+            raise InputError(f"{folder}: not a folder of measurements, as it has no {_PLAN}")
+        plan, _ = storage.load(folder / _PLAN, "calibration plan", FORMAT_VERSION)
+        previous = Die.load(folder / _PREVIOUS) if plan.get("recalibration") else None
+        record = cls(validate(Chip, plan.get("chip"), folder / _PLAN), previous)
+        cells = (record.chip.cores, record.chip.bank.outputs, record.chip.bank.inputs)
+        for stage in STAGES:
+            for index in range(len(list((folder / stage).glob("*.safetensors")))):
+                notes, tensors = storage.load(path := _path(folder, stage, index), "reading", FORMAT_VERSION)
+                if set(tensors) != set(Reading._fields) or tensors["controls"].shape != cells:
+                    raise InputError(f"{path}: not a reading of the chip that {_PLAN} describes")
+                record.add(stage, Reading(**tensors), **notes)
+        record.folder = folder
+        return record
+
+
+def _path(folder: Path, stage: str, index: int) -> Path:
+    return folder / stage / f"{index:05}.safetensors"
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{folder}: cannot keep measurements there: {error.strerror}") from None

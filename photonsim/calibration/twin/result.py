@@ -1,0 +1,71 @@
+"""A twin, with what its validation found."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from photonsim.chip.budget import bits
+from photonsim.chip.die import Die
+
+LEAST_BITS = 6.0  # a twin that predicts its die to fewer has failed
+
+
+class Dead(NamedTuple):
+    """A device that does not answer. It has no output if a modulator, and no input if a detector."""
+
+    device: str
+    core: int
+    output: int | None
+    input: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Errors are rms, over uniform random weights that were not fitted, and free of the reading's noise."""
+
+    twin: Die
+    recalibration: bool
+    accuracy_error: float  # measured against wanted, over all cells
+    working_error: float  # the same, over the cells whose own devices work
+    prediction_error: float  # measured against the twin, where modulator and detector work
+    resonance_error_pm: float | None  # the shift of each ring that validation still asks for
+    read_noise: float  # of one measured weight
+    settings: dict[str, int]  # by stage
+    symbols: int
+    dead: list[Dead]
+    wanted: Tensor = field(repr=False)  # (settings, cores, outputs, inputs)
+    measured: Tensor = field(repr=False)
+
+    @property
+    def accuracy_bits(self) -> float:
+        return bits(self.accuracy_error)
+
+    @property
+    def working_bits(self) -> float:
+        return bits(self.working_error)
+
+    @property
+    def prediction_bits(self) -> float:
+        return bits(self.prediction_error)
+
+    @property
+    def passed(self) -> bool:
+        return self.prediction_bits >= LEAST_BITS
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if not self.passed:
+            advice = "calibrate it afresh" if self.recalibration else "check the chip's datasheet against it"
+            found.append(
+                f"the twin predicts its die to only {self.prediction_bits:.1f} bits, so the die is not what "
+                f"the twin models, or changed while it was measured; {advice}"
+            )
+        if self.dead:
+            kinds = [dead.device for dead in self.dead]
+            counts = ", ".join(f"{kinds.count(kind)} {kind}(s)" for kind in dict.fromkeys(kinds))
+            found.append(f"dead: {counts}; weights on them cannot be set")
+        if any(dead.device in ("modulator", "detector") for dead in self.dead):
+            found.append("a twin has no dead modulators or detectors, so it predicts these as if they worked")
+        return found

@@ -1,0 +1,76 @@
+"""Finding each ring with no laser sweep.
+
+In the survey every heater takes a random power of its own. A channel's weight peaks whenever some ring lies
+on it, so against one ring's heat, the other rings average out and that ring leaves a peak at each channel
+that it passes. The first peak gives its resonance, and their distance its heater's efficiency.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from photonsim.chip.banks.microring import Microring
+
+_BINS_PER_HALF_WIDTH = 3
+_EFFICIENCY_FACTOR = 1.5  # how far from the datasheet's the search goes, either way
+
+
+class Found(NamedTuple):
+    """Each has the shape (cores, outputs, inputs)."""
+
+    resonance_nm: Tensor  # as deviations from the datasheet
+    efficiency: Tensor
+    significance: Tensor  # of its clearest peak, in standard deviations
+
+
+def reach_nm(bank: Microring) -> float:
+    """How far from its designed place a ring is looked for."""
+    spec = bank.spec
+    spacing_nm = spec.channel_spacing_ghz * spec.nm_per_ghz
+    return min(max(5 * spec.resonance_spread_nm, 1.5 * spacing_nm), spec.fsr_ghz * spec.nm_per_ghz / 2)
+
+
+def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
+    spec, rows = nominal.spec, nominal.rows
+    step = float(rows.half_width.mean()) / _BINS_PER_HALF_WIDTH
+    shifts = nominal.heaters.shifts(controls).flatten(1, 2) / step  # (settings, rows, rings), in bins
+    bins = int(shifts.max()) + 1
+    weights = weights.flatten(1, 2)
+    scores = (weights - weights.mean(0)) / weights.std(0).clamp(min=1e-3)
+
+    reach, widest = reach_nm(nominal) * spec.detuning_per_nm, math.log(_EFFICIENCY_FACTOR)
+    resonance, efficiency = torch.cartesian_prod(
+        torch.arange(-reach, reach, step), torch.arange(-widest, widest, 2 / bins).exp()
+    ).unbind(-1)
+    cold = resonance - spec.cold_offset_nm * spec.detuning_per_nm
+    doubt = (resonance / reach).square() + (efficiency.log() / widest).square()  # settles ties
+
+    found = []
+    for ring in range(spec.inputs):
+        peaks = pad(_matched(shifts[..., ring], scores, bins), (0, 0, 0, 1))  # (channels, bins + 1, rows)
+        total, clearest = torch.zeros(2, len(cold), peaks.shape[-1])
+        for channel, peak in enumerate(peaks):
+            place = ((channel - ring) * rows.spacing - cold) % math.pi / (efficiency * step)
+            if place.min() < bins:
+                seen = peak[place.long().clamp(max=bins)]
+                total += seen
+                torch.maximum(clearest, seen, out=clearest)
+        best = (total - 2 * doubt[:, None]).argmax(0)
+        found.append(
+            [resonance[best] / spec.detuning_per_nm, efficiency[best] - 1, clearest.gather(0, best[None])[0]]
+        )
+    return Found(
+        *(torch.stack(part, -1).view(controls.shape[1:]).double() for part in zip(*found, strict=True))
+    )
+
+
+def _matched(shifts: Tensor, scores: Tensor, bins: int) -> Tensor:
+    """How strongly each channel peaks at each shift of one ring, in standard deviations."""
+    apart = (shifts.T[:, None] - (torch.arange(bins)[:, None] + 0.5)) / _BINS_PER_HALF_WIDTH
+    # A ring's line less a wider one of the same area, which is blind to the slow pull on its neighbours.
+    line = 1 / (1 + apart.square()) - 0.25 / (1 + (apart / 4).square())
+    line = line / line.norm(dim=-1, keepdim=True).clamp(min=1)
+    return (line @ scores.transpose(0, 1)).permute(2, 1, 0).contiguous()

@@ -1,0 +1,65 @@
+"""From readings to the weights that a bank applied."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from photonsim.calibration.twin.probe import symbol_noise
+from photonsim.calibration.twin.record import Reading
+from photonsim.chip import link
+from photonsim.chip.die import Die
+from photonsim.chip.modulators import Modulators
+from photonsim.kernels import streams
+
+READ_NOISE = 0.003  # of a transmission, which the repeats of an ordinary reading aim at
+_LEAST_REPEATS, _MOST_REPEATS = 4, 512  # in each half
+
+
+def weight_drive(twin: Die, effort: int = 1) -> tuple[Tensor, Tensor]:
+    """Bias and drive for reading weights, in two halves. The levels vary, to dither the ADC."""
+    modulators = Modulators.of(twin, "input")
+    repeats = math.ceil((symbol_noise(twin.chip) / READ_NOISE) ** 2)
+    repeats = effort * min(max(repeats, _LEAST_REPEATS), _MOST_REPEATS)
+    dither = torch.rand(2, repeats, 1, 1, generator=streams.generator("dither"), dtype=torch.float64)
+    return modulators.v_null_v, modulators.drive_v(1 - 0.2 * dither)
+
+
+class Samples(NamedTuple):
+    """Weights as measured, in which ±1 is the chip's weight range."""
+
+    controls: Tensor  # (settings, cores, outputs, inputs)
+    halves: Tensor  # (2, settings, cores, outputs, inputs): two measurements with independent noise
+
+    @classmethod
+    def of(cls, readings: Sequence[Reading], twin: Die) -> Self:
+        """`twin` knows the modulators."""
+        curve = Modulators.of(twin, "input").transmission
+        unit_a = link.unit_current_a(twin.chip) * twin.chip.bank.weight_range
+        halves = [
+            r.signal_a / (unit_a * (curve(r.bias_v + r.drive_v).mean(1) - curve(r.bias_v))[:, :, None])
+            for r in readings
+        ]
+        return cls(torch.stack([r.controls for r in readings]), torch.stack(halves, 1))
+
+    @property
+    def weights(self) -> Tensor:
+        return self.halves.mean(0)
+
+    @property
+    def noise(self) -> float:
+        """The rms noise of `weights`."""
+        return float((self.halves[0] - self.halves[1]).square().mean().sqrt()) / 2
+
+    def error_rms(self, reference: Tensor, where: Tensor | None = None) -> float:
+        """The distance of the real weights from `reference`, over the cells `where`.
+
+        The product of the halves' errors is free of their noise. The result is never below its own
+        standard error, so that a lucky draw claims no more than the readings can show.
+        """
+        first, second = self.halves - reference
+        products = first * second if where is None else (first * second)[:, where]
+        resolution = 2 * self.noise**2 / math.sqrt(products.numel())
+        return math.sqrt(max(float(products.mean()), resolution))
