@@ -13,9 +13,8 @@ import photonsim as ps
 from photonsim.chip.margins import margins
 from photonsim.report.check import best_change, limits
 from photonsim.studies import load_data
-from photonsim.studies.check.batches import Spool, checked_batches
+from photonsim.studies.check.batches import Spool, blocks, checked_batches
 from photonsim.studies.check.intervals import Average, binomial
-from photonsim.studies.check.paired import blocks
 from photonsim.training import Recipe, evaluate, train
 
 BANK = ps.Chip.load("bank16")
@@ -168,6 +167,14 @@ def test_any_iterable_and_any_form_of_input_give_the_same_result(model, digits):
         assert [die.score for die in result.dies] == pytest.approx([die.score for die in results[0].dies])
 
 
+def test_a_model_that_changes_its_input_in_place_keeps_its_ranges(model):
+    sim = ps.compile(TwoInputs(model), BANK, (torch.rand(8, 1, 8, 8), torch.full((8,), 2.0)))
+    first = ps.summary(sim).layers[0].ranges
+    for chip in (BANK.without("rin"), BANK):
+        ps.reconnect(sim, chip)
+    assert ps.summary(sim).layers[0].ranges == first
+
+
 def test_a_metric_of_ones_own_in_either_direction():
     net, x = nn.Linear(8, 1), torch.randn(300, 8)
     data, chip = [(x, net(x).detach())], BANK.only("adc").override({"adc.bits": 3})
@@ -228,6 +235,7 @@ def test_paired_samples_come_from_all_of_the_data_whatever_its_shapes(tmp_path):
     chosen = list(data.select(rows[0]))
     assert [batch.inputs.args[0].shape[1] for batch in chosen] == [2, 3]
     assert torch.cat([batch.inputs.args[0][:, 0] for batch in chosen]).tolist() == rows[0].tolist()
+    assert data.typical(0).size >= 10
 
 
 @pytest.mark.parametrize("shared", [True, False])

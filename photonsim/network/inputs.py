@@ -65,13 +65,13 @@ class Inputs(NamedTuple):
         return shape[1] if sequence_first else self.samples
 
     def suited_to(self, model: nn.Module) -> "Inputs":
-        """On the model's device, with floats in its dtype."""
+        """A copy, which the model may change, on its device and with floats in its dtype."""
         like = next(model.parameters(), self.tensors[0])
 
         def move(value: Any) -> Any:
             if _is_packed(value):  # its lengths stay on the CPU
                 return value.to(like.device, like.dtype if value.data.is_floating_point() else None)
-            return value.to(like if value.is_floating_point() else like.device)
+            return value.to(like if value.is_floating_point() else like.device, copy=True)
 
         moved: Inputs = tree_map_only((Tensor, PackedSequence), move, self, _is_packed)
         return moved

@@ -15,7 +15,7 @@ from photonsim.studies.check.metric import Values
 from photonsim.studies.check.sweeps import DRIFT, POWER
 
 GREY, ORANGE, _, BLUE, RED = COLOURS[:5]
-_LOOKS = {"passes": (BLUE, "o"), "unresolved": (ORANGE, "D"), "fails": (RED, "X")}
+_LOOKS = {"passes": (BLUE, "o"), "unresolved": (ORANGE, "D"), "fails": (RED, "v")}
 _MOST_BARS = 12
 
 
@@ -66,7 +66,7 @@ def _near_the_tolerance(panel: Axes, tolerance: float) -> None:
     """Linear where the outcome is decided, and logarithmic beyond."""
     panel.set_yscale("symlog", linthresh=2 * tolerance, linscale=1.5)
     low, high = panel.get_ylim()
-    low, high = min(low, -0.3 * tolerance), max(high, 2.2 * tolerance)
+    low, high = min(low, -0.3 * tolerance), max(1.5 * high, 2.2 * tolerance)
     decades = 10 ** np.arange(1, np.log10(high / tolerance), 1 + np.log10(high / tolerance) // 5)
     panel.set_yticks(tolerance * np.array([-1, 0, 1, 2, *decades]))
     panel.set_ylim(low, high)

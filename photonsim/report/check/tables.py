@@ -34,7 +34,11 @@ def advice(result: CheckResult) -> Rows:
 
 def impairments(result: CheckResult) -> Rows:
     rows = [[cost.name, *_trial(result, cost.trial)] for cost in result.impairments]
-    return [["without", *_trial_header(result)], *rows]
+    return [
+        ["without", *_trial_header(result)],
+        *rows,
+        ["(no change)", "", interval(result, result.paired_loss)],
+    ]
 
 
 def layers(result: CheckResult) -> Rows:

@@ -73,7 +73,7 @@ def change(result: CheckResult, trial: Trial) -> str:
 
 def best_change(result: CheckResult) -> str:
     if not result.output_error:
-        return "The outputs equal the digital ones, so there is nothing to improve."
+        return "The outputs equal the digital ones, up to rounding, so there is nothing to improve."
     if not result.advice:
         return "No single change that was tried, within the chip's margins, helps measurably."
     best = result.advice[0]

@@ -54,6 +54,8 @@ def advice(
     chip: Chip, pairing: Pairing, impairments: list[Cost], layers: list[Cost], sweeps: Iterable[Sweep]
 ) -> list[Trial]:
     """Changes with a clear gain, the largest first. Those that still fail come after the rest."""
+    if not pairing.output_error:
+        return []
     trials = [trial for sweep in sweeps for trial in _from_sweep(sweep)]
     for cost in impairments:
         if _gain(cost.trial) >= _WORTH_A_REMEDY:

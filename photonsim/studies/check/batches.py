@@ -1,5 +1,6 @@
 """The user's batches: read once, checked, and kept on disk, so that every die is given the same ones."""
 
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
 
 from photonsim.errors import InputError
+from photonsim.kernels import streams
 from photonsim.network.inputs import Inputs
 
 LARGEST_BATCH = 256
@@ -38,12 +40,15 @@ class Batch(NamedTuple):
     def joined(self, other: "Batch") -> "Batch | None":
         """Both as one batch; None if they differ in more than their samples, as padded sequences may."""
         (ours, layout), (theirs, other_layout) = tree_flatten(self), tree_flatten(other)
-        if layout != other_layout or not all(
-            self._by_sample(a) and other._by_sample(b) and a.shape[1:] == b.shape[1:]
-            for a, b in zip(ours, theirs, strict=True)
-        ):
+
+        def match(a: Any, b: Any) -> bool:
+            if isinstance(a, Tensor):  # a common tensor could pass for samples in a batch of another size
+                return self._by_sample(a) and other._by_sample(b) and a.shape[1:] == b.shape[1:]
+            return not isinstance(b, Tensor) and a == b
+
+        if layout != other_layout or not all(map(match, ours, theirs)):
             return None
-        both: Batch = tree_map(lambda a, b: torch.cat([a, b]), self, other)
+        both: Batch = tree_map(lambda a, b: torch.cat([a, b]) if isinstance(a, Tensor) else a, self, other)
         return both
 
 
@@ -77,7 +82,7 @@ class Spool:
                 continue
             part = batch.take(torch.from_numpy(here))
             if held is not None:
-                fits = held.size + part.size <= max(self.largest, _SMALLEST_JOINED)
+                fits = held.size + part.size <= self._joined_size
                 if fits and (both := held.joined(part)) is not None:
                     part = both
                 else:
@@ -85,6 +90,22 @@ class Spool:
             held = part
         if held is not None:
             yield held
+
+    def typical(self, seed: int) -> Batch:
+        """Drawn from all of the data, which may be sorted by class; or a whole batch, if they do not join."""
+        rows = blocks(self.samples, 1, self._joined_size, seed)[0]
+        return max(itertools.chain(self.select(rows), self), key=lambda batch: batch.size)
+
+    @property
+    def _joined_size(self) -> int:
+        return max(self.largest, _SMALLEST_JOINED)
+
+
+def blocks(samples: int, count: int, size: int, seed: int) -> list[NDArray[np.int64]]:
+    """`count` random sets of rising sample numbers, which overlap only once the samples run out."""
+    order = np.random.default_rng(streams.key("blocks", seed)).permutation(samples)
+    size = min(size, samples)
+    return [np.sort(order.take(range(i * size, (i + 1) * size), mode="wrap")) for i in range(count)]
 
 
 def checked_batches(batches: Iterable[Any]) -> Iterator[Batch]:
@@ -98,8 +119,10 @@ def checked_batches(batches: Iterable[Any]) -> Iterator[Batch]:
             raise InputError(f"{usage}, but item {number} is a {type(pair).__name__} and no such pair")
         try:
             batch = Batch(Inputs.of(pair[0]), torch.as_tensor(pair[1]).detach())
-        except (TypeError, ValueError, RuntimeError) as error:
+        except InputError as error:
             raise InputError(f"batch {number}: {error}") from None
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"batch {number}: inputs and labels must be numbers: {error}") from None
         if not batch.labels.ndim or batch.inputs.tensors[0].shape[:1] != batch.labels.shape[:1]:
             raise InputError(
                 f"batch {number} has inputs of shape {batch.inputs.shapes} and labels of shape "

@@ -10,6 +10,8 @@ from photonsim.network.interception import Scope
 from photonsim.studies.check.metric import Metric
 from photonsim.studies.check.verdict import Verdict
 
+_FEW_SAMPLES = 8
+
 
 def check_model(model: nn.Module) -> None:
     """Raise unless it can stand as the digital reference."""
@@ -28,7 +30,9 @@ def check_model(model: nn.Module) -> None:
             raise InputError(f"the buffer {name} holds NaN")
 
 
-def cautions(found: Verdict, summary: Summary, metric: Metric, classes: int) -> Iterator[str]:
+def cautions(
+    found: Verdict, summary: Summary, metric: Metric, classes: int, range_samples: int
+) -> Iterator[str]:
     if metric.is_accuracy and found.digital.low - metric.tolerance <= 1.2 * 100 / classes:
         yield (
             f"The digital accuracy, {found.digital.value:.1f}%, is so near chance that a chip has little to "
@@ -39,6 +43,8 @@ def cautions(found: Verdict, summary: Summary, metric: Metric, classes: int) -> 
             f"The tolerance lies inside the interval of {close} of {len(found.dies)} dies, so other samples "
             "could change the verdict. More samples would narrow the intervals."
         )
+    if range_samples < _FEW_SAMPLES:
+        yield f"The ranges were set on only {range_samples} samples, and may clip others; give more."
     if names := [work.name or "(model)" for work in summary.digital if work.uses_weights]:
         shown = ", ".join(dict.fromkeys(names[:5])) + (" and others" if len(names) > 5 else "")
         yield f"Some multiplies by weights stay digital, and so lose nothing: {shown}."

@@ -10,19 +10,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from photonsim.chip.die import Die
-from photonsim.kernels import streams
 from photonsim.studies.check.batches import Spool
 from photonsim.studies.check.evaluation import Pass, run_die, run_digital
 from photonsim.studies.check.intervals import Average
 from photonsim.studies.check.metric import Metric, Values
 from photonsim.studies.check.results import Outcome, Trial
 
-
-def blocks(samples: int, count: int, size: int, seed: int) -> list[NDArray[np.int64]]:
-    """`count` random sets of rising sample numbers, which overlap only once the samples run out."""
-    order = np.random.default_rng(streams.key("blocks", seed)).permutation(samples)
-    size = min(size, samples)
-    return [np.sort(order.take(range(i * size, (i + 1) * size), mode="wrap")) for i in range(count)]
+_ROUNDING = 1e-5
 
 
 class Pairing:
@@ -51,9 +45,16 @@ class Pairing:
         return self._judged(settings, digital_layer, self._run(settings, digital_layer))
 
     @property
+    def outputs(self) -> int:
+        """How many of a sample's outputs are compared: for a classifier, its classes."""
+        return self._digital[0].outputs[0].shape[1]
+
+    @property
     def output_error(self) -> float:
+        """Rms, over the spread of the digital outputs. What float32 rounding explains counts as none."""
         exact = torch.cat([batch.flatten() for run in self._digital for batch in run.outputs])
-        return float((float(self._errors.mean()) / exact[exact.isfinite()].var(correction=0)).sqrt())
+        error = float((float(self._errors.mean()) / exact[exact.isfinite()].var(correction=0)).sqrt())
+        return 0.0 if error < _ROUNDING or not self._errors.any() else error
 
     def snr_db(self, layer: str) -> float:
         signal, error = np.sum([run.powers.get(layer, np.zeros(2)) for run in self._passes], axis=0)

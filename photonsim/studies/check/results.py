@@ -97,6 +97,8 @@ class CheckResult:
     dies: list[DieResult]
     paired_dies: int
     paired_samples: int
+    paired_loss: Estimate
+    """Of the unchanged design, on the paired dies and samples."""
     output_error: float
     """The rms error of the outputs on the chip, over the rms spread of the digital ones."""
     advice: list[Trial]

@@ -16,12 +16,11 @@ from photonsim.errors import InputError
 from photonsim.network.compile import Filter
 from photonsim.network.interception import runtime_of
 from photonsim.studies.check.advice import advice, impairment_costs, layer_costs
-from photonsim.studies.check.batches import LARGEST_BATCH, Spool, checked_batches
+from photonsim.studies.check.batches import Spool, blocks, checked_batches
 from photonsim.studies.check.cautions import cautions, check_model
-from photonsim.studies.check.evaluation import run_digital
 from photonsim.studies.check.intervals import binomial
 from photonsim.studies.check.metric import Metric, Scorer
-from photonsim.studies.check.paired import Pairing, blocks
+from photonsim.studies.check.paired import Pairing
 from photonsim.studies.check.results import CheckResult, Inference, Layer
 from photonsim.studies.check.sweeps import sweeps
 from photonsim.studies.check.verdict import digital_scores, verdict
@@ -74,7 +73,8 @@ def check(
         if data.samples < 2:
             raise InputError("the data has one sample, and a check needs at least 2")
         reference = digital_scores(model, data, scoring)
-        typical = _typical_inputs(data, seed) if ranges is None else ranges
+        args, kwargs = data.typical(seed).inputs
+        typical = (kwargs or args) if ranges is None else ranges
         sim = network.compile(model, die(seed), typical, seed=seed, digital=digital).eval()
         names = list(runtime_of(sim).observation.uses)
 
@@ -106,7 +106,6 @@ def check(
         baseline = replace(pairing.baseline, loss=found.loss, outcome="passes" if passed else "fails")
         swept = sweeps(datasheet, pairing.trial, baseline)
         changes = advice(datasheet, pairing, by_impairment, by_layer, swept.values())
-        outputs = run_digital(model, [next(iter(data))], scoring, detailed=True).outputs[0]
     if on_progress is not None:
         on_progress(total, total)
     return CheckResult(
@@ -128,6 +127,7 @@ def check(
         dies=found.dies,
         paired_dies=paired_dies,
         paired_samples=len(rows[0]),
+        paired_loss=pairing.baseline.loss,
         output_error=pairing.output_error,
         advice=changes,
         impairments=by_impairment,
@@ -137,7 +137,9 @@ def check(
         photonic_macs=summaries[0].photonic_macs,
         digital_macs=summaries[0].digital_macs,
         inference=[Inference(each.batch, each.energy_j, each.latency_s) for each in summaries],
-        warnings=list(cautions(found, summaries[0], scoring, outputs.shape[1])),
+        warnings=list(
+            cautions(found, summaries[0], scoring, pairing.outputs, runtime_of(sim).inputs.samples)
+        ),
     )
 
 
@@ -149,13 +151,6 @@ def _check_plan(chip: Chip | Die, required_yield: float, **counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, int) or count < 2:
             raise InputError(f"{name} must be a whole number, 2 or more, to give an interval; not {count!r}")
-
-
-def _typical_inputs(data: Spool, seed: int) -> Any:
-    """Drawn from all of the data, which may be sorted by class."""
-    size = min(max(data.largest, 64), LARGEST_BATCH)
-    args, kwargs = max(data.select(blocks(data.samples, 1, size, seed)[0]), key=lambda b: b.size).inputs
-    return kwargs or args
 
 
 def _layers(sim: nn.Module, summary: network.Summary, pairing: Pairing) -> list[Layer]:
