@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import nn
@@ -30,6 +30,7 @@ def compile(
     twin: Die | Chip | None = None,
     seed: int = 0,
     digital: Filter = (),
+    backward: Literal["twin", "chip"] = "twin",
 ) -> Model:
     """A copy of `model` whose multiplies run on `hardware`, in `train()` and `eval()` alike.
 
@@ -41,15 +42,21 @@ def compile(
         seed: of the noise, and of the die where `hardware` is a Chip.
         digital: modules to keep off the chip, with all that they contain: names or patterns such as
             `"head"` and `"blocks.*.attention"`, or a function of a name and a module.
+        backward: what carries errors back through a layer: the matrices that the twin expects, digitally;
+            or the chip, with the weights transposed and with its own noise.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if backward not in ("twin", "chip"):
+        raise InputError(f"backward must be 'twin' or 'chip', not {backward!r}")
     for name, parameter in model.named_parameters():
         if not parameter.isfinite().all():
             raise InputError(f"the weights {name} hold NaN or infinite values")
     with torch.inference_mode(False):
         sim = _copied(model)
-        runtime = Runtime(sim, connect(hardware, twin, seed), seed, _chosen(sim, digital), Inputs.of(inputs))
+        runtime = Runtime(
+            sim, connect(hardware, twin, seed), seed, _chosen(sim, digital), Inputs.of(inputs), backward
+        )
     for name, module in sim.named_modules():
         if not isinstance(module, torch.jit.ScriptModule):
             module.forward = Scope(runtime, name, module)
@@ -77,10 +84,8 @@ def reconnect(
     tallies start over, as after `compile`; without one they go on.
     """
     runtime = runtime_of(sim)
-    runtime.seed = runtime.seed if seed is None else seed
-    before, runtime.hardware = runtime.hardware, connect(hardware, twin, runtime.seed)
-    for layer in runtime.layers.values():
-        layer.reconnect(runtime.hardware, seed)
+    before = runtime.hardware
+    runtime.use(connect(hardware, twin, runtime.seed if seed is None else seed), seed)
     if (before.chip, before.calibrated) != (runtime.hardware.chip, runtime.hardware.calibrated):
         _fit_ranges(runtime)
 

@@ -48,7 +48,7 @@ class Scope:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         interceptor = _current.get()
         if interceptor is None or interceptor.runtime is not self.runtime:
-            if self.runtime.hardware.exact:
+            if self.runtime.hardware.exact and not self.runtime.metered:
                 return self.__wrapped__(*args, **kwargs)
             return Interceptor(self.runtime).run(self, *args, **kwargs)
         return interceptor.within(self, self.__wrapped__, *args, **kwargs)

@@ -13,12 +13,16 @@ from photonsim.errors import InputError
 from photonsim.kernels import streams
 from photonsim.network.inputs import Inputs
 from photonsim.network.names import Names
+from photonsim.nn.gradients import Backward
 from photonsim.nn.hardware import DieHardware, Hardware
 from photonsim.nn.in_the_loop import BenchHardware
 from photonsim.nn.layer import PhotonicLayer
 
 if TYPE_CHECKING:
     from photonsim.network.observation import Observation
+
+
+_BACKWARD = " (backward)"
 
 
 def connect(hardware: Chip | Die | Bench, twin: Die | Chip | None, seed: int) -> Hardware:
@@ -50,6 +54,8 @@ class Runtime:
     seed: int
     digital: frozenset[str]  # names of the modules that stay off the chip
     inputs: Inputs  # those that the ranges were last fitted to
+    backward: Backward
+    metered: bool = False  # whether to count the work of a flawless chip too, at some cost in speed
     observation: "Observation" = field(init=False)  # of a pass on those inputs
     fitted_to: int = 0  # fingerprint of the weights that the ranges belong to
     layers: dict[str, PhotonicLayer] = field(default_factory=dict)
@@ -58,7 +64,23 @@ class Runtime:
     def layer(self, name: str) -> PhotonicLayer:
         if name not in self.layers:
             self.layers[name] = PhotonicLayer(name, self.hardware, self.seed)
+            self._wire(self.layers[name])
         return self.layers[name]
+
+    def _wire(self, layer: PhotonicLayer) -> None:
+        on_chip = self.backward == "chip" and not layer.name.endswith(_BACKWARD)
+        layer.backward, layer.transposed = (
+            self.backward,
+            self.layer(layer.name + _BACKWARD) if on_chip else None,
+        )
+
+    def use(self, hardware: Hardware, seed: int | None = None, backward: Backward | None = None) -> None:
+        """Have every layer programmed again on `hardware`, with its ranges as they are."""
+        self.hardware, self.backward = hardware, backward or self.backward
+        self.seed = self.seed if seed is None else seed
+        for layer in list(self.layers.values()):
+            layer.reconnect(hardware, seed)
+            self._wire(layer)
 
     def weights_fingerprint(self) -> int:
         tensors = {name: value for name, value in self.root.state_dict().items() if isinstance(value, Tensor)}

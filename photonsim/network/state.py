@@ -1,9 +1,11 @@
 """Saving what a compiled model has beside its weights, so that a resumed run equals an unbroken one."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from photonsim import storage
 from photonsim.chip import Chip
@@ -32,8 +34,8 @@ def _setup(runtime: Runtime) -> dict[str, object]:
     }
 
 
-def save_runtime(sim: nn.Module, path: str | Path) -> None:
-    """Save ranges, noise counters, control settings and the clock. The weights are in `state_dict()`."""
+def runtime_state(sim: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A header of plain values, and tensors."""
     runtime = runtime_of(sim)
     header = {
         "setup": _setup(runtime),
@@ -45,30 +47,38 @@ def save_runtime(sim: nn.Module, path: str | Path) -> None:
         },
     }
     tensors = {f"hardware/{name}": value for name, value in runtime.hardware.state().items()}
-    tensors |= {
-        f"controls/{name}": layer.controls
-        for name, layer in runtime.layers.items()
-        if layer.controls is not None
-    }
-    storage.save(path, "runtime", FORMAT_VERSION, header, tensors)
+    for name, layer in runtime.layers.items():
+        if layer.controls is not None:
+            tensors[f"controls/{name}"] = layer.controls
+    return json.loads(json.dumps(header)), tensors
 
 
-def load_runtime(sim: nn.Module, path: str | Path) -> None:
-    """Restore what `save_runtime` saved, before or after the weights, to the same model on the same die."""
+def restore_runtime(
+    sim: nn.Module, header: dict[str, Any], tensors: dict[str, Tensor], source: object
+) -> None:
     runtime = runtime_of(sim)
-    header, tensors = storage.load(path, "runtime", FORMAT_VERSION)
-    saved = header["setup"] | {"chip": _figures(validate(Chip, header["setup"]["chip"], path))}
+    saved = header["setup"] | {"chip": _figures(validate(Chip, header["setup"]["chip"], source))}
     for part, present in _setup(runtime).items():
         if saved[part] != present:
             raise InputError(
-                f"{path}: was saved with another {part}; compile the same model onto the same hardware"
+                f"{source}: was saved with another {part}; compile the same model onto the same hardware"
             )
     same_twin = header["twin"] == fingerprint(dict(runtime.hardware.twin.deviations))
     runtime.hardware.restore({name.removeprefix("hardware/"): value for name, value in tensors.items()})
     runtime.seed, runtime.fitted_to, runtime.layers = header["seed"], header["weights"], {}
     for name, (state, tally) in header["layers"].items():
-        layer = runtime.layer(name)
-        layer.state, layer.tally = LayerState(**{**state, "ranges": Ranges(*state["ranges"])}), Tally(**tally)
+        layer, ranges = runtime.layer(name), state["ranges"] and Ranges(*state["ranges"])
+        layer.state, layer.tally = LayerState(**{**state, "ranges": ranges}), Tally(**tally)
         layer.controls = tensors.get(f"controls/{name}")
         if not same_twin:  # the saved controls are then only a place to start from
             layer.state.fingerprint = None
+
+
+def save_runtime(sim: nn.Module, path: str | Path) -> None:
+    """Save ranges, noise counters, control settings and the clock. The weights are in `state_dict()`."""
+    storage.save(path, "runtime", FORMAT_VERSION, *runtime_state(sim))
+
+
+def load_runtime(sim: nn.Module, path: str | Path) -> None:
+    """Restore what `save_runtime` saved, before or after the weights, to the same model on the same die."""
+    restore_runtime(sim, *storage.load(path, "runtime", FORMAT_VERSION), path)

@@ -13,8 +13,6 @@ from photonsim.devices.units import prefixed
 from photonsim.errors import InputError
 from photonsim.network.interception import runtime_of
 from photonsim.network.observation import Use
-from photonsim.nn.hardware import DieHardware
-from photonsim.nn.in_the_loop import BenchHardware
 from photonsim.nn.layer import PhotonicLayer
 from photonsim.nn.program import row_peaks
 from photonsim.nn.ranges import Ranges
@@ -175,9 +173,7 @@ def summary(sim: nn.Module, *, batch: int = 1) -> Summary:
         raise InputError(f"batch must be a whole number of samples, 1 or more, not {batch!r}")
     runtime = runtime_of(sim)
     seen, hardware = runtime.observation, runtime.hardware
-    assert isinstance(hardware, DieHardware | BenchHardware)
-    # The datasheet itself: a converter whose error is switched off still takes its energy.
-    chip = hardware.die.chip if isinstance(hardware, DieHardware) else hardware.bench.chip
+    chip = hardware.datasheet  # a converter whose error is switched off still takes its energy
     layers = tuple(_summarized(runtime.layer(name), use, seen.samples) for name, use in seen.uses.items())
     digital = tuple(
         DigitalSummary(*work, round(macs / seen.samples)) for work, macs in seen.digital_macs.items()

@@ -26,7 +26,7 @@ class Hardware(ABC):
     exact = False  # whether it equals PyTorch, which then does the work
 
     def __init__(self, chip: Chip, twin: Die) -> None:
-        self.chip, self.twin = chip.active, twin
+        self.datasheet, self.chip, self.twin = chip, chip.active, twin
         self.impairments, self.noise = chip.impairments, link.Noise.of(chip)
         self.floor = Modulators.of(twin, "input").floor
         self.activations = self.believed_activations = Activations(twin, twin)

@@ -1,17 +1,18 @@
-"""One weight matrix on the chip: forward through the hardware, backward through the twin."""
+"""One weight matrix on the chip: its ranges, its programming, and its passes through the hardware."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from photonsim.chip.tiling import Tiling
 from photonsim.kernels import streams
 from photonsim.kernels.job import Scaling, Windows
-from photonsim.nn.geometry import Geometry, matrices
+from photonsim.nn.geometry import Geometry
+from photonsim.nn.gradients import Backward, OnHardware
 from photonsim.nn.hardware import Hardware
 from photonsim.nn.program import Program
 from photonsim.nn.ranges import Ranges, Seen, fit, saturates
@@ -27,6 +28,7 @@ class Tally:
 
     calls: int = 0  # also the counter of its noise
     passes: int = 0
+    vectors: int = 0  # over all passes
     programmings: int = 0
     inputs: int = 0
     clipped_inputs: int = 0
@@ -55,6 +57,9 @@ class PhotonicLayer:
         self.state, self.tally = LayerState(), Tally()
         self.controls: Tensor | None = None
         self.program: Program | None = None
+        self.tiling: Tiling | None = None  # as of its last call
+        self.backward: Backward = "twin"
+        self.transposed: PhotonicLayer | None = None  # where the backward pass is on the chip
 
     @property
     def lit(self) -> bool:
@@ -66,7 +71,7 @@ class PhotonicLayer:
     ) -> Tensor:
         if not (x.numel() and weight.numel()):
             return geometry.exact(x, weight, bias)
-        output: Tensor = _ThroughTheTwin.apply(x, weight, bias, geometry, self, training)
+        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training)
         return output
 
     def reconnect(self, hardware: Hardware, seed: int | None) -> None:
@@ -130,8 +135,7 @@ class PhotonicLayer:
 
         sums = windows.count * gain.numel() * program.tiling.blocks[2] * len(signs)
         clipped_sums = sum(reading.clipped_sums for reading in readings)
-        self.tally.calls += 1
-        self.tally.passes += len(signs)
+        self.count(windows, weights, len(signs))
         self.tally.inputs += windows.count * windows.taps.numel()
         self.tally.clipped_inputs += sum(reading.clipped_inputs for reading in readings)
         self.tally.sums += sums
@@ -139,6 +143,12 @@ class PhotonicLayer:
         if training:
             state.recent_clipping = clipped_sums / sums
         return readings[0].output, program
+
+    def count(self, windows: Windows, weights: Tensor, passes: int) -> None:
+        self.tiling = Tiling.of(weights, self.hardware.chip)
+        self.tally.calls += 1
+        self.tally.passes += passes
+        self.tally.vectors += passes * windows.count
 
     def _follow(self, windows: Windows, weights: Tensor, peak: float, signed: bool, stepped: bool) -> None:
         """In training, ranges grow at once, and are fitted afresh every so many steps."""
@@ -173,39 +183,3 @@ class PhotonicLayer:
             )
             self.tally.programmings += not solved
         return self.program
-
-
-class _ThroughTheTwin(torch.autograd.Function):
-    """Gradients pass straight through the programming, the noise and the converters."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        geometry: Geometry,
-        layer: PhotonicLayer,
-        training: bool,
-    ) -> Tensor:
-        shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
-        with torch.autocast(x.device.type, enabled=False):
-            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, training)
-        ctx.geometry = geometry
-        ctx.save_for_backward(x, weight)
-        return output.resize_(shape).to(dtype)  # a view would refuse an in-place activation
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        x, weight = ctx.saved_tensors
-        wanted = tuple(ctx.needs_input_grad[:3])
-        if wanted[0]:
-            with torch.autocast(x.device.type, enabled=False):
-                believed = ctx.program.believed.reshape(weight.shape)
-            weight = believed + (weight - weight.detach()) if torch.is_grad_enabled() else believed
-        return (
-            *ctx.geometry.gradients(grad, x.to(grad.dtype), weight.to(grad.dtype), wanted),
-            None,
-            None,
-            None,
-        )

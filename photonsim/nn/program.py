@@ -60,6 +60,12 @@ class Program:
             )
         return cls(twin, tiling, scale, matrices.sum(-1) * gain, start)
 
+    @property
+    def applied(self) -> Tensor:
+        """The matrices that a simulated die made of it, in the layer's own units."""
+        (optics,) = self.optics.values()
+        return self.tiling.join(optics.tiles.flatten(0, 2)[:, None], self.scale)
+
     @cached_property
     def believed(self) -> Tensor:
         """The matrices that the twin expects the chip to apply, in the layer's own units."""

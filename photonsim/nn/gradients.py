@@ -1,0 +1,78 @@
+"""The backward pass of a photonic layer. It goes straight through programming, noise and converters."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch import Tensor
+
+from photonsim.kernels.job import Windows
+from photonsim.nn.geometry import Geometry, matrices
+
+if TYPE_CHECKING:
+    from photonsim.nn.layer import PhotonicLayer
+
+Backward = Literal["twin", "chip", "die"]
+"""What carries errors back to a layer's input: the matrices that the twin expects, digitally; the chip, with
+the weights transposed; or the matrices that a simulated die really applies, which no laboratory knows."""
+
+
+def send_errors(layer: "PhotonicLayer", errors: Tensor, weights: Tensor) -> Tensor:
+    """(vectors, groups, inputs) through (groups, outputs, inputs) on the chip, as (vectors, groups, outputs).
+
+    Errors span orders of magnitude, so each vector is scaled to fill the DAC, and its result scaled back.
+    """
+    errors = errors.detach().float()
+    peaks = errors.abs().amax(-1, keepdim=True)
+    unit = (errors / peaks.clamp(min=1e-30)).flatten(1).contiguous()
+    taps = torch.arange(unit.shape[1], device=unit.device).view(errors.shape[1:])
+    windows = Windows(unit, taps.new_zeros(1), taps)
+    if layer.hardware.exact:
+        layer.count(windows, weights, passes=2)
+        return torch.einsum("vgi,goi->vgo", errors, weights)
+    output, _ = layer.run(windows, weights.contiguous(), None, training=True)
+    return output.view(*errors.shape[:2], -1) * peaks
+
+
+def _back_through_chip(
+    layer: "PhotonicLayer", grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry
+) -> Tensor:
+    """Each output vector's error goes through the transposed matrix, and is added where its inputs came from."""
+    source, places, taps = geometry.windows(x)
+    errors = grad.reshape(len(source), -1, len(places)).mT.reshape(len(source) * len(places), len(taps), -1)
+    patches = send_errors(layer, errors, matrices(weight, geometry).mT).reshape(len(source), -1)
+    where = (places[:, None] + taps.flatten()).flatten()
+    return torch.zeros_like(source).index_add_(1, where, patches).view(x.shape)
+
+
+class OnHardware(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, layer: "PhotonicLayer", training: bool
+    ) -> Tensor:  # fmt: skip
+        ctx.geometry, ctx.layer, ctx.program = geometry, layer, None
+        ctx.save_for_backward(x, weight)
+        if layer.hardware.exact:  # here only to be counted
+            layer.count(geometry.windows(x), matrices(weight, geometry), passes=1 + bool(x.min() < 0))
+            return geometry.exact(x, weight, bias).clone()
+        shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
+        with torch.autocast(x.device.type, enabled=False):
+            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, training)
+        return output.resize_(shape).to(dtype)  # a view would refuse an in-place activation
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), layer, program = ctx.saved_tensors, ctx.layer, ctx.program
+        for_x, *for_parameters = ctx.needs_input_grad[:3]
+        from_chip = None
+        with torch.autocast(x.device.type, enabled=False):
+            if for_x and layer.transposed is not None:
+                for_x, from_chip = False, _back_through_chip(layer.transposed, grad, x, weight, ctx.geometry)
+            elif for_x and program is not None:
+                applied = (program.applied if layer.backward == "die" else program.believed).reshape(
+                    weight.shape
+                )
+                weight = applied + (weight - weight.detach()) if torch.is_grad_enabled() else applied
+        of_x, *others = ctx.geometry.gradients(
+            grad, x.to(grad.dtype), weight.to(grad.dtype), (for_x, *for_parameters)
+        )
+        return of_x if from_chip is None else from_chip, *others, None, None, None
