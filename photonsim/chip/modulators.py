@@ -19,12 +19,14 @@ class Modulators(NamedTuple):
     v_pi_v: Tensor
     v_null_v: Tensor
     extinction_db: float | None
+    curve: modulator.Curve
 
     @classmethod
     def of(cls, die: "Die", role: Literal["input", "activation"]) -> "Modulators":
         spec = die.chip.active.modulator
         v_pi_v = spec.v_pi_v * (1 + die.deviations[f"{role}.v_pi"])
-        return cls(v_pi_v, spec.v_null_v + spec.v_pi_v * die.deviations[f"{role}.null"], spec.extinction_db)
+        v_null_v = spec.v_null_v + spec.v_pi_v * die.deviations[f"{role}.null"]
+        return cls(v_pi_v, v_null_v, spec.extinction_db, spec.curve)
 
     @property
     def floor(self) -> float:
@@ -32,7 +34,7 @@ class Modulators(NamedTuple):
 
     def drive_v(self, level: Tensor) -> Tensor:
         """The voltage above the null that puts the light at `level` between its floor and its peak."""
-        return modulator.predistorted_drive_v(level=level, v_pi_v=self.v_pi_v)
+        return modulator.predistorted_drive_v(level=level, v_pi_v=self.v_pi_v, curve=self.curve)
 
     def transmission(self, voltage_v: Tensor) -> Tensor:
         return modulator.transmission(voltage_v=voltage_v, **self._asdict())

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from photonsim.chip.fields import Bits, Causes, Fraction
 from photonsim.config import Spec
@@ -31,6 +31,21 @@ class Modulator(Spec):
     bias_error: Annotated[Fraction, Causes("modulator")] = Field(
         0.001, description="Rms distance from the null that a calibrated bias leaves, in units of V_π."
     )
+    curve: Annotated[tuple[Fraction, ...] | None, Causes("modulator", None)] = Field(
+        None,
+        min_length=3,
+        max_length=1025,
+        description="Light from 0 at the null to 1 at the peak, at even steps of voltage; null for sin².",
+    )
+
+    @field_validator("curve")
+    @classmethod
+    def _rises(cls, curve: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if curve and (curve[0] != 0 or curve[-1] != 1 or list(curve) != sorted(curve)):
+            raise ValueError(
+                "must go from 0 at the null to 1 at the peak and never fall; `fit mzm` writes one"
+            )
+        return curve
 
 
 class Link(Spec):

@@ -1,44 +1,95 @@
-"""The Mach-Zehnder modulator."""
+"""The Mach-Zehnder modulator. `floor` and `transmission` serve NumPy too, and then need no torch.
+
+A modulator that is not sin² has a measured `curve`: its light between floor and peak, at even steps of the
+voltage from the null to the peak. The curve is taken as sin² of a phase that is linear between those steps,
+so a table of sin² is exact at any length. Beyond the null and the peak it is mirrored, as sin² is.
+"""
 
 import math
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from photonsim.devices.units import from_db
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
 
-def floor(*, extinction_db: float | Tensor | None) -> float | Tensor:
+Sweep = TypeVar("Sweep", "Tensor", "NDArray[np.float64]")
+Curve = tuple[float, ...] | None
+
+
+def floor(*, extinction_db: "float | Tensor | None") -> "float | Tensor":
     """ε, the share of the peak power that leaks at the null. `None` is perfect extinction."""
     return 0.0 if extinction_db is None else from_db(-extinction_db)  # type: ignore[type-var]
 
 
 def transmission(
     *,
-    voltage_v: Tensor,
-    v_pi_v: float | Tensor,
-    v_null_v: float | Tensor = 0.0,
-    extinction_db: float | Tensor | None = None,
-) -> Tensor:
+    voltage_v: Sweep,
+    v_pi_v: "float | Tensor",
+    v_null_v: "float | Tensor" = 0.0,
+    extinction_db: "float | Tensor | None" = None,
+    curve: Curve = None,
+) -> Sweep:
     """Output power over its peak: ε + (1 − ε)·sin²(π/2 · (V − V_null) / V_π)."""
     leak = floor(extinction_db=extinction_db)
-    return leak + (1 - leak) * torch.sin((voltage_v - v_null_v) * (math.pi / 2 / v_pi_v)).square()
+    phase: Any = (voltage_v - v_null_v) * (math.pi / 2 / v_pi_v)
+    if curve is not None:
+        phase, _ = _bent(phase, curve)
+    sine: Any = np.sin(phase) if isinstance(phase, np.ndarray) else phase.sin()
+    share: Sweep = leak + (1 - leak) * (sine * sine)
+    return share
+
+
+def slope(*, u: "Tensor", extinction_db: float | None = None, curve: Curve = None) -> "Tensor":
+    """The derivative of `transmission` by u, the voltage above the null over V_π. It is 0 at null and peak."""
+    height = math.pi / 2 * (1 - floor(extinction_db=extinction_db))
+    if curve is None:
+        return (u * math.pi).sin() * height
+    phase, rate = _bent(u * (math.pi / 2), curve)
+    return (2 * phase).sin() * rate * height
 
 
 def output_power_w(
     *,
-    power_in_w: Tensor,
-    voltage_v: Tensor,
-    v_pi_v: float | Tensor,
-    v_null_v: float | Tensor = 0.0,
-    extinction_db: float | Tensor | None = None,
-    insertion_loss_db: float | Tensor = 0.0,
-) -> Tensor:
+    power_in_w: "Tensor",
+    voltage_v: "Tensor",
+    v_pi_v: "float | Tensor",
+    v_null_v: "float | Tensor" = 0.0,
+    extinction_db: "float | Tensor | None" = None,
+    curve: Curve = None,
+    insertion_loss_db: "float | Tensor" = 0.0,
+) -> "Tensor":
     """P_in · IL · transmission. Light has no negative power, so a negative input counts as dark."""
-    share = transmission(voltage_v=voltage_v, v_pi_v=v_pi_v, v_null_v=v_null_v, extinction_db=extinction_db)
+    share = transmission(
+        voltage_v=voltage_v, v_pi_v=v_pi_v, v_null_v=v_null_v, extinction_db=extinction_db, curve=curve
+    )
     return power_in_w.clamp(min=0) * from_db(-insertion_loss_db) * share  # type: ignore[type-var]
 
 
-def predistorted_drive_v(*, level: Tensor, v_pi_v: float | Tensor) -> Tensor:
-    """The voltage above the null at which sin² equals `level`, for a level in [0, 1]."""
-    return level.sqrt().asin() * (2 / math.pi * v_pi_v)
+def predistorted_drive_v(*, level: "Tensor", v_pi_v: "float | Tensor", curve: Curve = None) -> "Tensor":
+    """The voltage above the null at which sin², or the measured curve, equals `level`, a level in [0, 1]."""
+    phase = level.sqrt().asin()
+    if curve is None:
+        return phase * (2 / math.pi * v_pi_v)
+    import torch
+
+    knots, steps = _phases(curve, phase), len(curve) - 1
+    step = (torch.searchsorted(knots, phase.detach().contiguous()) - 1).clamp(0, steps - 1)
+    return (step + (phase - knots[step]) / knots.diff().clamp(min=1e-12)[step]) * (v_pi_v / steps)
+
+
+def _phases(curve: tuple[float, ...], like: "Tensor") -> "Tensor":
+    return like.new_tensor(np.arcsin(np.sqrt(curve)))
+
+
+def _bent(phase: "Tensor", curve: tuple[float, ...]) -> tuple["Tensor", "Tensor"]:
+    """The phase of a measured curve where that of sin² is `phase`, and its derivative by that one."""
+    knots, steps = _phases(curve, phase), len(curve) - 1
+    folded = (phase + math.pi / 2).remainder(math.pi) - math.pi / 2
+    position = folded.abs() * (2 / math.pi * steps)
+    step = position.detach().nan_to_num().long().clamp(max=steps - 1)
+    rise = knots.diff()[step]
+    return knots[step] + rise * (position - step), rise * folded.sign() * (2 / math.pi * steps)
