@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from photonsim import training as training
     from photonsim.bench import Bench as Bench
     from photonsim.bench import SimulatedBench as SimulatedBench
+    from photonsim.bench import open_bench as open_bench
     from photonsim.calibration.twin import calibrate as calibrate
     from photonsim.calibration.twin import recalibrate as recalibrate
     from photonsim.chip import Chip as Chip
@@ -48,6 +49,7 @@ _HOMES = {
     "fit_ranges": "network",
     "load_runtime": "network",
     "recalibrate": "calibration.twin",
+    "open_bench": "bench",
     "reconnect": "network",
     "save_runtime": "network",
     "summary": "network",

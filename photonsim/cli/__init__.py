@@ -9,12 +9,14 @@ import typer
 from photonsim.cli.check import check
 from photonsim.cli.chips import chips
 from photonsim.cli.compare import compare
+from photonsim.cli.serve import serve
 from photonsim.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(compare)
 app.command()(check)
 app.command()(chips)
+app.command()(serve)
 
 
 @app.callback()

@@ -1,0 +1,1 @@
+"""A simulated die as an SCPI instrument on TCP."""

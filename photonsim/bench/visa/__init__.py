@@ -1,0 +1,1 @@
+"""A bench of instruments on PyVISA, described by a file."""

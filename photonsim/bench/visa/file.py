@@ -1,0 +1,191 @@
+"""The bench file: instruments, limits, the safe state, and the steps of each operation."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, model_validator
+from pyvisa import rname
+
+from photonsim.bench.visa.steps import Command, Step
+from photonsim.chip import Chip
+from photonsim.config import Spec, read_yaml, suggestion, validate
+from photonsim.errors import InputError
+
+
+def _rising(limits: tuple[float, float]) -> tuple[float, float]:
+    if limits[0] > limits[1]:
+        raise ValueError("should be [least, greatest]")
+    return limits
+
+
+def _resource(text: str) -> str:
+    try:
+        parsed = rname.parse_resource_name(text)
+    except (ValueError, IndexError):
+        parsed = None
+    port = getattr(parsed, "port", "1")
+    if parsed is None or not (port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise ValueError(f"{text!r} is not a VISA resource, such as TCPIP::127.0.0.1::5025::SOCKET")
+    return text
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+Steps = tuple[Step, ...]
+
+
+class Instrument(Spec):
+    resource: Annotated[str, AfterValidator(_resource)]
+    backend: Literal["py", "ivi"] = "py"
+    identity: str | None = None  # text that its reply to *IDN? must hold
+    error_query: Command | None = "SYST:ERR?"
+    timeout_s: Annotated[float, Field(ge=0.01, le=3600)] = 10
+    termination: Literal["\n", "\r\n", "\r"] = "\n"
+    baud_rate: Annotated[int, Field(gt=0)] | None = None
+
+
+class StatedLimits(Spec):
+    controls: Range
+    bias_v: Range
+    drive_v: Range
+    full_scale_a: Range
+    wavelengths_nm: Range | None = None
+
+
+class SafeValues(Spec):
+    """None leaves that output to the `outputs_off` steps."""
+
+    controls: float | None = 0
+    drive_v: float | None = 0
+    bias_v: float | None = 0
+
+
+class AtOnce(Spec):
+    symbols: Annotated[int, Field(ge=1)] = 1024
+    wavelengths: Annotated[int, Field(ge=1)] = 1024
+
+
+class Operations(Spec):
+    on_open: Steps = ()
+    outputs_on: Steps = ()
+    set_controls: Steps
+    set_bias: Steps
+    set_gain: Steps = ()
+    send: Steps
+    sweep: Steps = ()
+    time_s: Steps = ()
+    outputs_off: Steps = ()
+
+
+class Layout(NamedTuple):
+    """What an operation sends and reads: a row of so many channels for each symbol or wavelength."""
+
+    limit: str = ""
+    sent: int = 0
+    read: int = 0
+    rows: int = 1
+
+    def width(self, step: Step) -> int:
+        return self.read if step.read else self.sent
+
+
+class BenchFile(Spec):
+    description: str = ""
+    instruments: Annotated[dict[str, Instrument], Field(min_length=1)]
+    limits: StatedLimits
+    safe: SafeValues = SafeValues()
+    at_once: AtOnce = AtOnce()
+    operations: Operations
+
+    @classmethod
+    def load(cls, path: str | Path, chip: Chip) -> Self:
+        file = validate(cls, read_yaml(path), path)
+        for name, layout in file.layouts(chip).items():
+            try:
+                file._check_operation(getattr(file.operations, name), layout)
+            except ValueError as error:
+                raise InputError(f"{path}: operations.{name}: {error}") from None
+        return file
+
+    def layouts(self, chip: Chip) -> dict[str, Layout]:
+        inputs, outputs = chip.cores * chip.bank.inputs, chip.cores * chip.bank.outputs
+        return dict.fromkeys(Operations.model_fields, Layout()) | {
+            "set_controls": Layout("controls", outputs * chip.bank.inputs),
+            "set_bias": Layout("bias_v", inputs),
+            "set_gain": Layout("full_scale_a", 1),
+            "send": Layout("drive_v", inputs, outputs, self.at_once.symbols),
+            "sweep": Layout("wavelengths_nm", 1, outputs, self.at_once.wavelengths),
+            "time_s": Layout(read=1),
+        }
+
+    def instrument_of(self, step: Step) -> str:
+        return step.instrument or next(iter(self.instruments))
+
+    def _commands(self) -> Iterator[tuple[str, Step]]:
+        for name, steps in self.operations:
+            yield from ((f"operations.{name}.{i}", step) for i, step in enumerate(steps) if step.command)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        limits, operations = self.limits, self.operations
+        for name in ("set_controls", "set_bias", "send"):
+            if not getattr(operations, name):
+                raise ValueError(f"operations.{name}: needs at least one step")
+        if bool(operations.sweep) != bool(limits.wavelengths_nm):
+            raise ValueError("operations.sweep and limits.wavelengths_nm go together: give both or neither")
+        if not operations.set_gain and limits.full_scale_a[0] != limits.full_scale_a[1]:
+            raise ValueError("limits.full_scale_a: with no set_gain, give the readout's one range twice")
+        for name, value in self.safe:
+            least, greatest = getattr(limits, name)
+            if value is None and not operations.outputs_off:
+                raise ValueError(f"safe.{name}: null needs operations.outputs_off to make that output safe")
+            if value is not None and not least <= value <= greatest:
+                raise ValueError(f"safe.{name}: {value:g} is outside the limits, {least:g} to {greatest:g}")
+        senders = [step for _, step in self._commands() if step.sends]
+        for where, step in self._commands():
+            if step.instrument is None and len(self.instruments) > 1:
+                raise ValueError(f"{where}: name its instrument, one of {', '.join(self.instruments)}")
+            if (name := self.instrument_of(step)) not in self.instruments:
+                raise ValueError(f"{where}: no such instrument; {suggestion(name, self.instruments)}")
+            if not step.sends and any(
+                self.instrument_of(s) == name and s.could_send(step.command) for s in senders
+            ):
+                raise ValueError(f"{where}: a fixed value would escape the limits; state it under safe")
+        return self
+
+    def _check_operation(self, steps: Steps, layout: Layout) -> None:
+        sent, read = Counter[int](), Counter[int]()
+        for step in steps:
+            if (step.read and not layout.read) or (
+                (step.sends or step.per_channel) and not layout.width(step)
+            ):
+                raise ValueError(f"{step.command!r}: this operation has nothing to read or to send there")
+            columns = step.covered(layout.width(step))
+            if not all(0 <= column < layout.width(step) for column in columns):
+                raise ValueError(
+                    f"{step.command!r}: covers should lie in 1:{layout.width(step)} on this chip"
+                )
+            if step.channels and len(step.channels) != len(columns):
+                raise ValueError(f"{step.command!r}: has {len(step.channels)} channels for {len(columns)}")
+            if step.sends:
+                if not layout.sent:
+                    raise ValueError(f"{step.command!r}: this operation has no value to send")
+                served = step.covered(layout.sent)
+                if "{value}" in step.command and (
+                    layout.rows > 1 or (len(served) > 1 and not step.per_channel)
+                ):
+                    raise ValueError(
+                        f"{step.command!r}: {{value}} is one number, so it needs one channel or {{channel}}, "
+                        "and at_once of 1 in a send or sweep; {values} is a list"
+                    )
+                step.bounds(getattr(self.limits, layout.limit))
+                sent.update(served)
+            if step.read:
+                read.update(columns)
+        for verb, counts, width in (("sent", sent, layout.sent), ("read", read, layout.read)):
+            for column in range(width if steps else 0):
+                if counts[column] != 1:
+                    raise ValueError(
+                        f"channel {column + 1} of {width} is {verb} {counts[column]} times, not once"
+                    )

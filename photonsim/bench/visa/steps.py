@@ -1,0 +1,160 @@
+"""One step of a bench file: a command's template, and how numbers enter it."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from photonsim.bench.lab import Array
+from photonsim.bench.scpi.messages import block
+from photonsim.config import Spec, suggestion
+
+_PLACES = ("values", "value", "channel", "count")
+_PLACE = re.compile(r"\{(\w+)\}")
+_MAX_CHANNELS = 1 << 20
+_BLOCK_TYPES = {"float32": "f4", "float64": "f8", "int16": "i2"}
+
+
+def _one_command(text: str) -> str:
+    if not (text.strip() and text.isascii() and text.isprintable()) or re.search(r";|#[\d{]", text):
+        raise ValueError("should be one command in printable ASCII, with no ';' and no block header")
+    for name in _PLACE.findall(text):
+        if name not in _PLACES:
+            raise ValueError(f"{{{name}}} is not a placeholder; {suggestion(name, _PLACES)}")
+    if re.search("[{}]", _PLACE.sub("", text)):
+        raise ValueError("braces may hold only a placeholder's name: " + ", ".join(_PLACES))
+    if re.search(r"[\w.+}-]\{values?\}|\{values?\}([\d.eE{])", text):
+        raise ValueError("a sign, digit or exponent beside a value would change it; use scale and offset")
+    return text
+
+
+def _numbers(given: Any) -> Any:
+    """`5`, `"1:8"` and `[1, 3, "5:8"]` as lists."""
+    numbers: list[int] = []
+    for part in given if isinstance(given, list) else [given]:
+        if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", str(part))):
+            raise ValueError("should be a channel's number, a range such as 1:8, or a list of them")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if not 0 <= last - first < _MAX_CHANNELS - len(numbers):
+            raise ValueError(f"a range should rise, and hold at most {_MAX_CHANNELS:,} channels")
+        numbers += range(first, last + 1)
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise ValueError("should name at least one channel, and none twice")
+    return numbers
+
+
+Command = Annotated[str, Field(max_length=1000), AfterValidator(_one_command)]
+Channels = Annotated[tuple[int, ...], BeforeValidator(_numbers)]
+
+
+class Step(Spec):
+    """Exactly one of `write`, `query` (whose reply is dropped), `read` (whose reply is data) and `wait_s`."""
+
+    write: Command | None = None
+    query: Command | None = None
+    read: Command | None = None
+    wait_s: Annotated[float, Field(gt=0, le=3600)] | None = None
+    instrument: str | None = None
+    covers: Channels | None = None  # the bench's channels, from 1
+    channels: Channels | None = None  # the instrument's numbers for them
+    format: Literal["ascii", "float32", "float64", "int16"] = "ascii"
+    byte_order: Literal["big", "little"] = "big"
+    scale: float = 1
+    offset: float = 0
+    decimals: Annotated[int, Field(ge=0, le=15)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(kind is not None for kind in (self.write, self.query, self.read, self.wait_s)) != 1:
+            raise ValueError("a step has exactly one of write, query, read and wait_s")
+        if self.write and "?" in self.write:
+            raise ValueError("the reply to this command would be left unread; use query or read")
+        if not self.scale:
+            raise ValueError("scale cannot be 0")
+        if self.decimals is not None and (self.format != "ascii" or not self.sends):
+            raise ValueError("decimals applies to values that are sent as ASCII")
+        if self.read and self.sends and (self.scale != 1 or self.offset or self.covers or self.per_channel):
+            raise ValueError(
+                "a read that also sends takes all channels, unscaled; else use a write and a read"
+            )
+        if not (self.sends or self.read) and (self.scale != 1 or self.offset or self.format != "ascii"):
+            raise ValueError("scale, offset and format need a read, {value} or {values}")
+        if self.channels and not self.per_channel:
+            raise ValueError("channels needs {channel} in the command")
+        return self
+
+    @property
+    def command(self) -> str:
+        return self.write or self.query or self.read or ""
+
+    @property
+    def sends(self) -> bool:
+        return "{value" in self.command
+
+    @property
+    def per_channel(self) -> bool:
+        return "{channel}" in self.command
+
+    @property
+    def block_type(self) -> np.dtype[Any] | None:
+        order = ">" if self.byte_order == "big" else "<"
+        return None if self.format == "ascii" else np.dtype(order + _BLOCK_TYPES[self.format])
+
+    def covered(self, width: int) -> list[int]:
+        """The columns that this step serves, of an operation's `width`."""
+        return [number - 1 for number in self.covers] if self.covers else list(range(width))
+
+    def turns(self, width: int) -> Iterator[tuple[int, list[int]]]:
+        """For each message of this step: the instrument's channel, and the bench's columns."""
+        columns = self.covered(width)
+        if self.per_channel:
+            yield from zip(self.channels or range(1, len(columns) + 1), ([c] for c in columns), strict=True)
+        else:
+            yield 0, columns
+
+    def bounds(self, limits: tuple[float, float]) -> tuple[float, float]:
+        """The limits in the instrument's unit, moved inward to numbers that this format holds."""
+        low, high = sorted(limit * self.scale + self.offset for limit in limits)
+        if self.format == "float32":
+            near = np.array([low, high], np.float32)
+            inward = np.nextafter(near, np.array([np.inf, -np.inf], np.float32))
+            low, high = map(float, np.where([float(near[0]) < low, float(near[1]) > high], inward, near))
+        elif (decimals := self._decimals) is not None:
+            least, greatest, unit = round(low, decimals), round(high, decimals), 10.0**-decimals
+            low, high = (
+                round(least + unit * (least < low), decimals),
+                round(greatest - unit * (greatest > high), decimals),
+            )
+        most = 2**15 - 1 if self.format == "int16" else math.inf
+        if not (-most - 1 <= low <= high <= most and math.isfinite(high - low)):
+            raise ValueError("the limits, once scaled, do not fit this step's format")
+        return low, high
+
+    @property
+    def _decimals(self) -> int | None:
+        return 0 if self.format == "int16" else self.decimals
+
+    def encoded(self, values: Array, limits: tuple[float, float]) -> bytes:
+        """Values that are within `limits`, as the instrument takes them. Rounding never passes a limit."""
+        values = values.ravel() * self.scale + self.offset
+        values = (values if self._decimals is None else values.round(self._decimals)).clip(
+            *self.bounds(limits)
+        )
+        if (block_type := self.block_type) is not None:
+            return block(values.astype(block_type).tobytes())
+        style = "" if self.decimals is None else f".{self.decimals}f"
+        return ",".join(format(value + 0.0, style) for value in values.tolist()).encode()
+
+    def message(self, channel: int, count: int, values: bytes) -> bytes:
+        fields = {"channel": b"%d" % channel, "count": b"%d" % count, "value": values, "values": values}
+        parts = _PLACE.split(self.command)  # text and placeholders by turns
+        return b"".join(fields[part] if index % 2 else part.encode() for index, part in enumerate(parts))
+
+    def could_send(self, command: str) -> bool:
+        """Whether `command` is this step's own, with a number in place of the value."""
+        parts = _PLACE.split(self.command.lstrip(":"))
+        pattern = "".join(r"[-+\d.e,]+" if index % 2 else re.escape(part) for index, part in enumerate(parts))
+        return self.sends and bool(re.fullmatch(pattern, _PLACE.sub("1", command.lstrip(":")), re.IGNORECASE))
