@@ -1,6 +1,8 @@
 """Pretrained models on a chip, against their digital selves. Needs transformers, and downloads 0.8 GB.
 
 python benchmarks/real_models.py [resnet vit gpt2] [--chip bank64] [--set FIELD=VALUE] [--digital PATTERN]
+
+Without --set or --digital, it first checks that each model equals PyTorch on the ideal chip.
 """
 
 import argparse
@@ -72,8 +74,8 @@ def main():
         typical, unseen = samples[:fitted], samples[fitted:]
         wanted = logits(model, unseen)
         print(name)
-        for label, chip in exact.items():
-            got = logits(ps.compile(model, chip, typical, digital=options.digital), unseen[:2])
+        for label, chip in () if overrides or options.digital else exact.items():
+            got = logits(ps.compile(model, chip, typical), unseen[:2])
             error = (got - wanted[: len(got)]).abs().max() / wanted[: len(got)].abs().max()
             print(f"  {label}: largest error {error:.1e} of the largest logit", flush=True)
         sim = ps.compile(model, ps.Chip.load(options.chip, overrides), typical, digital=options.digital)
