@@ -1,5 +1,21 @@
-"""Initializers. Each changes a model in place and returns it."""
+"""Initializers, each of which changes a model in place and returns it, and a diagnosis of the result."""
 
+from photonsim.init.curve import TransferCurve
+from photonsim.init.diagnosis import Diagnosis, diagnose
+from photonsim.init.operating_point import operating_point_
 from photonsim.init.variance import Distribution, he_, variance_preserving_, xavier_
+from photonsim.init.weightless import Wisard
+from photonsim.init.wisard import wisard_
 
-__all__ = ["Distribution", "he_", "variance_preserving_", "xavier_"]
+__all__ = [
+    "Diagnosis",
+    "Distribution",
+    "TransferCurve",
+    "Wisard",
+    "diagnose",
+    "he_",
+    "operating_point_",
+    "variance_preserving_",
+    "wisard_",
+    "xavier_",
+]

@@ -62,6 +62,22 @@ def _fill(
 ) -> Model:
     if distribution not in get_args(Distribution):
         raise InputError(f"distribution must be 'uniform' or 'normal', not {distribution!r}")
+    for layer in weighted_layers(model):
+        weight = layer.weight
+        std = math.sqrt(variance(weight[0].numel(), weight[:, 0].numel()))
+        if distribution == "uniform":
+            nn.init.uniform_(weight, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
+        else:
+            nn.init.normal_(weight, 0.0, std, generator)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+    return model
+
+
+def weighted_layers(model: nn.Module) -> list[nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d]:
+    """The layers that an initializer sets."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     layers = {
         name: layer
         for name, layer in model.named_modules()
@@ -75,13 +91,4 @@ def _fill(
                 f"layer {name!r} computes its weight from other parameters, so setting it would "
                 "do nothing; initialize before adding weight_norm, pruning or a parametrization"
             )
-    for layer in layers.values():
-        weight = layer.weight
-        std = math.sqrt(variance(weight[0].numel(), weight[:, 0].numel()))
-        if distribution == "uniform":
-            nn.init.uniform_(weight, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
-        else:
-            nn.init.normal_(weight, 0.0, std, generator)
-        if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
-    return model
+    return list(layers.values())

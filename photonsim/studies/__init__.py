@@ -3,12 +3,13 @@
 from photonsim.studies.arms import Arm
 from photonsim.studies.comparison import Difference, differences, focus
 from photonsim.studies.data import Dataset, load_data
-from photonsim.studies.results import Run, StudyResult
-from photonsim.studies.runner import run_study
+from photonsim.studies.results import CasesResult, Run, StudyResult
+from photonsim.studies.runner import run_cases, run_study
 from photonsim.studies.schema import Study
 
 __all__ = [
     "Arm",
+    "CasesResult",
     "Dataset",
     "Difference",
     "Run",
@@ -17,5 +18,6 @@ __all__ = [
     "differences",
     "focus",
     "load_data",
+    "run_cases",
     "run_study",
 ]

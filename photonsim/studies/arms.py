@@ -1,16 +1,25 @@
 """What a study compares. An arm is one initializer on one chip, trained in one way."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 from torch import nn
 
 from photonsim import init
+from photonsim.chip import Chip
+from photonsim.init.wisard import Method
 from photonsim.models import Activation
+from photonsim.training import Samples
+from photonsim.training.evaluation import evaluating
 
-InitName = Literal["relu", "xavier", "he", "variance_preserving"]
+InitName = Literal["relu", "xavier", "he", "variance_preserving", "operating_point", "wisard_paper", "wisard"]
 Mode = Literal["ex_situ", "in_situ"]
+
+OPERATING_POINT_SAMPLES = 256
+WISARD_SAMPLES_A_CLASS = 10
 
 
 class Arm(NamedTuple):
@@ -21,12 +30,17 @@ class Arm(NamedTuple):
     training: Mode
 
 
-class Rule(Protocol):
-    """An initializer of `photonsim.init`."""
+class Start(NamedTuple):
+    """All that an initializer may use."""
 
-    def __call__(
-        self, model: nn.Module, *, distribution: init.Distribution, generator: torch.Generator
-    ) -> nn.Module: ...
+    samples: Samples
+    distribution: init.Distribution
+    generator: torch.Generator
+    chip: Chip | None
+    """The one that the network will be trained on. Ex situ there is none."""
+
+    def shuffled_rows(self) -> torch.Tensor:
+        return torch.randperm(len(self.samples), generator=self.generator)
 
 
 @dataclass(frozen=True)
@@ -35,13 +49,42 @@ class Initializer:
 
     label: str
     activation: Activation
-    rule: Rule
+    rule: Callable[[nn.Sequential, Start], object]
+
+
+def _by_variance(rule: Callable[..., nn.Module], model: nn.Sequential, start: Start) -> None:
+    rule(model, distribution=start.distribution, generator=start.generator)
+
+
+def _operating_point(model: nn.Sequential, start: Start) -> None:
+    batch = start.samples[start.shuffled_rows()[:OPERATING_POINT_SAMPLES]]
+    init.operating_point_(model, batch.inputs, start.chip, generator=start.generator)
+
+
+def _wisard(method: Method, model: nn.Sequential, start: Start) -> None:
+    """The last layer, over hidden layers at their operating point. The paper's rule gets a balanced draw."""
+    body, head = nn.Sequential(*list(model)[:-1]), model[-1]
+    assert isinstance(head, nn.Linear)
+    if list(body.parameters()):
+        _operating_point(model, start)
+    rows = start.shuffled_rows()
+    if method == "paper":
+        labels = start.samples.labels[rows]
+        rows = torch.cat([rows[labels == label][:WISARD_SAMPLES_A_CLASS] for label in labels.unique()])
+    drawn = start.samples[rows[: WISARD_SAMPLES_A_CLASS * head.out_features]]
+    with evaluating(body), torch.no_grad():
+        init.wisard_(head, body(drawn.inputs), drawn.labels, method, generator=start.generator)
 
 
 INITIALIZERS: dict[InitName, Initializer] = {
-    "relu": Initializer("ReLU baseline", "relu", init.he_),
-    "xavier": Initializer("Xavier", "mzm", init.xavier_),
-    "he": Initializer("He", "mzm", init.he_),
-    "variance_preserving": Initializer("variance-preserving", "mzm", init.variance_preserving_),
+    "relu": Initializer("ReLU baseline", "relu", partial(_by_variance, init.he_)),
+    "xavier": Initializer("Xavier", "mzm", partial(_by_variance, init.xavier_)),
+    "he": Initializer("He", "mzm", partial(_by_variance, init.he_)),
+    "variance_preserving": Initializer(
+        "variance-preserving", "mzm", partial(_by_variance, init.variance_preserving_)
+    ),
+    "operating_point": Initializer("operating-point", "mzm", _operating_point),
+    "wisard_paper": Initializer("literal WiSARD", "mzm", partial(_wisard, "paper")),
+    "wisard": Initializer("WiSARD", "mzm", partial(_wisard, "balanced")),
 }
 MODE_LABELS: dict[Mode, str] = {"ex_situ": "ex situ", "in_situ": "in situ"}

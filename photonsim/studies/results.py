@@ -65,6 +65,7 @@ class StudyResult:
 
     def table(self) -> pd.DataFrame:
         """A row for each run: the content of `results.csv`."""
+        target = self.study.target_error_pct
         return pd.DataFrame(
             {
                 **run.arm._asdict(),
@@ -75,7 +76,23 @@ class StudyResult:
                 "test_loss": run.test.loss,
                 "train_error_pct": run.train.error_pct,
                 "train_loss": run.train.loss,
+                "initial_error_pct": run.history.curve[0].error_pct,
+                "initial_loss": run.history.curve[0].loss,
+                **({} if target is None else {"steps_to_target": run.history.steps_to(target)}),
             }
             for arm in self.arms
             for run in self.runs_of(arm)
         )
+
+
+@dataclass(frozen=True)
+class CasesResult:
+    """A study's result for each of its cases, by name. `photonsim.write_report` draws it."""
+
+    study: Study
+    cases: dict[str, StudyResult]
+
+    def table(self) -> pd.DataFrame:
+        """A row for each run, led by its case."""
+        tables = {name: result.table() for name, result in self.cases.items()}
+        return pd.concat(tables, names=["case"]).reset_index("case").reset_index(drop=True)

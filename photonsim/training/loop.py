@@ -11,9 +11,6 @@ from photonsim.training.evaluation import Score, evaluate
 from photonsim.training.recipe import Recipe
 from photonsim.training.samples import Samples
 
-CHECKPOINTS = 10
-"""How many times a learning curve is scored after its starting point."""
-
 
 @dataclass(frozen=True)
 class History:
@@ -25,6 +22,10 @@ class History:
     """The test score, by the number of steps taken."""
     diverged: bool
     """Whether training stopped early on a loss or a weight that was not finite."""
+
+    def steps_to(self, error_pct: float) -> int | None:
+        """The first point of the curve with this test error or less, if there is one."""
+        return next((step for step, score in self.curve.items() if score.error_pct <= error_pct), None)
 
 
 def train(
@@ -44,7 +45,7 @@ def train(
     `penalty` is called after each forward pass, and added to its loss.
     """
     steps = recipe.total_steps(len(samples))
-    checkpoints = {math.ceil(steps * (i + 1) / CHECKPOINTS) for i in range(CHECKPOINTS)}
+    checkpoints = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
     optimizer = recipe.build_optimizer(model.parameters())
     batches = samples.shuffled_batches(recipe.batch_size, seed)
     losses: list[float] = []

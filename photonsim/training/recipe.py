@@ -13,13 +13,14 @@ from photonsim.config import Spec
 class Recipe(Spec):
     """An optimizer and a length, given as either `epochs` or `steps`."""
 
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
     learning_rate: float = Field(default=1e-3, gt=0, le=1e6)
-    schedule: Literal["constant", "cosine"] = "constant"
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum, or Adam's β₁")
+    schedule: Literal["constant", "cosine", "step"] = "constant"
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum, Adam's β₁ or Adadelta's ρ")
     batch_size: int = Field(default=128, ge=1, le=2**31)
     epochs: int | None = Field(default=None, ge=1)
     steps: int | None = Field(default=None, ge=1)
+    checkpoints: int = Field(default=10, ge=1, le=100_000, description="Points on the learning curve")
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -38,10 +39,14 @@ class Recipe(Spec):
         """The learning rate when this share of the steps has been taken."""
         if self.schedule == "cosine":
             return self.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+        if self.schedule == "step" and progress >= 0.5:
+            return self.learning_rate / 10
         return self.learning_rate
 
     def build_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
         """A stock optimizer with these settings."""
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, self.learning_rate, self.momentum)
+        if self.optimizer == "adadelta":
+            return torch.optim.Adadelta(parameters, self.learning_rate, self.momentum)
         return torch.optim.Adam(parameters, self.learning_rate, (self.momentum, 0.999), fused=True)

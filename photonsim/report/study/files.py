@@ -7,7 +7,7 @@ import yaml
 from photonsim.report.page import csv_text, figure_file, page_files, render
 from photonsim.report.study import outcomes, signals, text
 from photonsim.report.style import svg
-from photonsim.studies import StudyResult, focus
+from photonsim.studies import Study, StudyResult, focus
 from photonsim.studies.comparison import CONFIDENCE
 
 _FIGURES = {
@@ -16,15 +16,26 @@ _FIGURES = {
     "variance": signals.variances,
     "pre-activations": signals.pre_activations,
 }
+_INSIDE = ("variance", "pre-activations")  # drawn only where there are hidden layers
 FILES = ("report.html", "results.csv", "study.yaml", *map(figure_file, _FIGURES))
+
+
+def resolved_yaml(study: Study) -> str:
+    """The study with every default written out."""
+    return yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 @render.register
 def _study_files(result: StudyResult) -> dict[str, str]:
-    resolved = yaml.safe_dump(result.study.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    resolved = resolved_yaml(result.study)
+    hidden = result.study.model.kind != "linear"
     page = page_files(
         "study.html",
-        {name: svg(partial(draw, result)) for name, draw in _FIGURES.items()},
+        {
+            name: svg(partial(draw, result))
+            for name, draw in _FIGURES.items()
+            if hidden or name not in _INSIDE
+        },
         study=result.study,
         data=result.data,
         focus=focus(result),

@@ -1,9 +1,10 @@
 """Figures of how well each arm learned."""
 
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from photonsim.report.style import COLOURS, MARKERS, legend_above, literal, panels, share_y
@@ -49,15 +50,21 @@ def learning_curves(result: StudyResult) -> Figure:
     cases = [(mode, chip) for mode in study.training for chip in (chips[:1] if mode == "ex_situ" else chips)]
     figure, axes = panels(len(cases), columns=2 if len(cases) in (2, 4) else 3, height=2.9)
     for panel, (mode, chip) in zip(axes, cases, strict=True):
-        for name in study.inits:
-            curves = [run.history.curve for run in result.runs_of(Arm(name, chip, mode))]
-            steps = sorted(set.intersection(*map(set, curves)))
-            values = np.array([[curve[step].error_pct for step in steps] for curve in curves])
-            style = look(name)
-            panel.plot(steps, values.mean(axis=0), **style)
-            panel.fill_between(steps, values.min(0), values.max(0), color=style["color"], alpha=0.15, lw=0)
+        draw_curves(panel, result, Arm(study.inits[0], chip, mode), "error_pct")
         place = "on the computer" if mode == "ex_situ" else f"on {literal(chip)}"
-        panel.set(title=f"{MODE_LABELS[mode]}, {place}", xlabel="Optimizer steps", ylabel="Test error (%)")
+        panel.set(title=f"{MODE_LABELS[mode]}, {place}", ylabel="Test error (%)")
         panel.set_ylim(0, 100)
     legend_above(figure)
     return figure
+
+
+def draw_curves(panel: Axes, result: StudyResult, arm: Arm, score: Literal["error_pct", "loss"]) -> None:
+    """A test score during training for each initializer, on the chip and in the mode of `arm`."""
+    for name in result.study.inits:
+        curves = [run.history.curve for run in result.runs_of(arm._replace(init=name))]
+        steps = sorted(set.intersection(*map(set, curves)))
+        values = np.array([[getattr(curve[step], score) for step in steps] for curve in curves])
+        style = look(name)
+        panel.plot(steps, values.mean(axis=0), markevery=max(1, len(steps) // 10), **style)
+        panel.fill_between(steps, values.min(0), values.max(0), color=style["color"], alpha=0.15, lw=0)
+    panel.set_xlabel("Optimizer steps")

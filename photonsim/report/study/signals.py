@@ -28,7 +28,9 @@ def variances(result: StudyResult) -> Figure:
             values = np.array([[getattr(layer, quantity) for layer in run.initial] for run in runs])
             layers, style = np.arange(values.shape[1]) + 1, look(name)
             median = np.median(values, axis=0)
-            panel.plot(layers, np.where(median > 0, median, np.nan), **style)
+            panel.plot(
+                layers, np.where(median > 0, median, np.nan), markevery=max(1, len(layers) // 10), **style
+            )
             panel.fill_between(layers, values.min(0), values.max(0), color=style["color"], alpha=0.15, lw=0)
         direction = "forward" if quantity == "variance" else "backward"
         panel.set_yscale("log", nonpositive="mask")

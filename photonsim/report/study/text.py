@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from photonsim.studies import Arm, Difference, StudyResult, differences, focus
 from photonsim.studies.arms import INITIALIZERS, MODE_LABELS
@@ -60,7 +61,7 @@ def error_table(result: StudyResult) -> list[list[str]]:
     rows = [["Chip", "Training", *(INITIALIZERS[name].label for name in study.inits)]]
     for chip in study.chips:
         for mode in study.training:
-            cells = [_spread(result, Arm(name, chip.name, mode)) for name in study.inits]
+            cells = [mean_and_spread(result.errors(Arm(name, chip.name, mode))) for name in study.inits]
             rows.append([chip.name, MODE_LABELS[mode], *cells])
     return rows
 
@@ -86,12 +87,11 @@ def _direction(gap: Difference) -> str:
     return "lower" if gap.mean < 0 else "higher"
 
 
-def _spread(result: StudyResult, arm: Arm) -> str:
+def mean_and_spread(errors: NDArray[np.float64], digits: int = 2) -> str:
     """An arm with a diverged run gets no mean: that of the survivors would flatter it."""
-    errors = result.errors(arm)
     if diverged := int(np.isnan(errors).sum()):
         return f"{diverged} of {len(errors)} diverged"
-    return f"{errors.mean():.2f}" + (f" ± {errors.std(ddof=1):.2f}" if len(errors) > 1 else "")
+    return f"{errors.mean():.{digits}f}" + (f" ± {errors.std(ddof=1):.{digits}f}" if len(errors) > 1 else "")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -14,7 +14,7 @@ recipe:
   batch_size: 64
   steps: 120 # not epochs, so that a larger data set takes no more steps
 
-inits: [relu, xavier, he, variance_preserving]
+inits: [relu, xavier, he, variance_preserving, operating_point]
 training: [ex_situ, in_situ]
 seeds: [0, 1, 2, 3, 4, 5]
 

@@ -1,0 +1,98 @@
+"""A modulator's transfer curve, and what it does to a Gaussian drive."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from photonsim.errors import InputError
+
+Transfer = Callable[[Tensor], Tensor]
+"""Light, as a share of its peak, for each drive u = V/V_π."""
+
+_NODES = torch.linspace(-5, 5, 101, dtype=torch.float64)
+_WEIGHTS = torch.softmax(-(_NODES**2) / 2, 0)
+
+
+class TransferCurve(nn.Module):
+    """An activation for a modulator with a curve of your own. A compiled model computes it exactly.
+
+    Args:
+        curve: a differentiable torch function, or samples `(drives, light)`. Samples are joined by straight
+            lines, and the curve is level beyond them.
+    """
+
+    def __init__(self, curve: Transfer | tuple[ArrayLike, ArrayLike]) -> None:
+        super().__init__()
+        self.function = curve if callable(curve) else _Samples(curve)
+
+    def forward(self, u: Tensor) -> Tensor:
+        return self.function(u)
+
+
+class _Samples:
+    def __init__(self, samples: tuple[ArrayLike, ArrayLike]) -> None:
+        try:
+            drives, light = np.array([np.asarray(column) for column in samples], dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError("a curve is a function, or two lists of one length: (drives, light)") from None
+        if drives.ndim != 1 or len(np.unique(drives)) < 3 or not np.isfinite([drives, light]).all():
+            raise InputError("a curve's samples must be finite numbers, at three or more different drives")
+        knots, knot_of = np.unique(drives, return_inverse=True)  # a sweep there and back is averaged
+        self.drives = torch.from_numpy(knots)
+        self.light = torch.from_numpy(np.bincount(knot_of, light) / np.bincount(knot_of))
+
+    def __call__(self, u: Tensor) -> Tensor:
+        drives, light = self.drives.to(u), self.light.to(u)
+        u = u.clamp(drives[0], drives[-1])
+        left = torch.bucketize(u.detach().contiguous(), drives[1:-1])
+        return light[left] + (u - drives[left]) * (light.diff() / drives.diff())[left]
+
+
+class Response(NamedTuple):
+    """Moments of the light under a Gaussian drive."""
+
+    mean: Tensor
+    variance: Tensor
+    slope_squared: Tensor
+    """E[f′²], which multiplies the variance of gradients and of small noise."""
+
+    @classmethod
+    def of(cls, curve: Transfer, bias: Tensor, spread: Tensor) -> "Response":
+        """For drives of mean `bias` and standard deviation `spread`, which broadcast together."""
+        with torch.enable_grad():
+            u = (bias.double().cpu()[..., None] + spread.double().cpu()[..., None] * _NODES).requires_grad_()
+            light = curve(u)
+            (slope,) = torch.autograd.grad(light.sum(), u)
+        light = light.detach()
+        mean = light @ _WEIGHTS
+        return cls(mean, (light - mean[..., None]).square() @ _WEIGHTS, slope.square() @ _WEIGHTS)
+
+
+def rising_edge(curve: Transfer) -> tuple[float, float]:
+    """The drives at the foot and at the peak of the rise whose middle is nearest to u = 1/2."""
+    u = torch.linspace(-4, 4, 1601, dtype=torch.float64, requires_grad=True)
+    with torch.enable_grad():
+        light = curve(u.clone())
+    if not (isinstance(light, Tensor) and light.shape == u.shape and light.requires_grad):
+        raise InputError("a curve must be a differentiable torch function of each drive; or give its samples")
+    u, light = u.detach(), light.detach()
+    least, most = float(light.min()), float(light.max())
+    if not -0.05 <= least < most <= 1.05:
+        raise InputError(
+            f"a curve gives light as a share of its peak, from 0 to 1, and this one runs from {least:.3g} to "
+            f"{most:.3g}; divide a measured power by its peak"
+        )
+    bright = light > (least + most) / 2
+    crossings = (~bright[:-1] & bright[1:]).nonzero()[:, 0]
+    if not len(crossings):
+        raise InputError("the curve never rises between u = −4 and 4; give drives in units of V_π")
+    middle = int(crossings[u[crossings].sub(0.5).abs().argmin()])
+    # The rise ends where the curve next crosses its middle, so that ripple in a measurement ends nothing.
+    period = (bright[1:] != bright[:-1]).cumsum(0)
+    dark, lit = ((period == period[middle] - back).nonzero()[:, 0] + 1 for back in (1, 0))
+    dark = dark.flip(0) if len(dark) else torch.tensor([middle])
+    return float(u[dark[light[dark].argmin()]]), float(u[lit[light[lit].argmax()]])

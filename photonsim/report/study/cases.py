@@ -1,0 +1,92 @@
+"""The report of a study with cases: one page for all, over a folder for each."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from photonsim.report.page import csv_text, figure_file, page_files, render
+from photonsim.report.study import outcomes
+from photonsim.report.study.files import FILES, resolved_yaml
+from photonsim.report.study.text import mean_and_spread
+from photonsim.report.style import legend_above, panels, svg
+from photonsim.studies import Arm, CasesResult, Study, StudyResult, focus
+from photonsim.studies.arms import INITIALIZERS, MODE_LABELS
+from photonsim.studies.schema import Published
+
+LABEL_COLUMNS = 4
+_ERRORS = {"initial_error_pct": "At start", "train_error_pct": "Train", "test_error_pct": "Test"}
+
+
+def files_of(study: Study) -> Iterable[str]:
+    """The names of all that a study's report will write."""
+    if not study.cases:
+        return FILES
+    own = ["report.html", "results.csv", "study.yaml", figure_file("learning-curves")]
+    return own + [f"cases/{case.name}/{name}" for case in study.cases for name in FILES]
+
+
+def cases_table(result: CasesResult) -> list[list[str]]:
+    """A header, then errors in % for each case and arm, each with the paper's beside it if there is one."""
+    study = result.study
+    published = [figures for case in study.cases for figures in case.published.values()]
+    columns = [name for name in _ERRORS if any(getattr(figures, name) is not None for figures in published)]
+    shown = [name for name in _ERRORS if name in columns or name == "test_error_pct"]
+    header = ["Case", "Chip", "Training", "Initializer"]
+    header += [text for name in shown for text in (_ERRORS[name], "Paper")[: 1 + (name in columns)]]
+    rows = [header + ([] if study.target_error_pct is None else [f"Steps to {study.target_error_pct:g}%"])]
+    for case in study.cases:
+        ours = result.cases[case.name]
+        runs = dict(iter(ours.table().groupby(list(Arm._fields))))
+        for arm in ours.arms:
+            row = [case.name, arm.chip, MODE_LABELS[arm.training], INITIALIZERS[arm.init].label]
+            for name in shown:
+                row.append(mean_and_spread(runs[arm][name].to_numpy()))
+                if name in columns:
+                    theirs = getattr(case.published.get(arm.init, Published()), name)
+                    row.append("" if theirs is None else f"{theirs:.2f}")
+            rows.append(
+                row + ([] if study.target_error_pct is None else [_steps(ours, arm, study.target_error_pct)])
+            )
+    return rows
+
+
+def _steps(result: StudyResult, arm: Arm, target: float) -> str:
+    steps = [run.history.steps_to(target) for run in result.runs_of(arm)]
+    if missed := steps.count(None):
+        return f"{missed} of {len(steps)} never"
+    return mean_and_spread(np.array(steps), digits=1)
+
+
+def _curves(result: CasesResult) -> Figure:
+    figure, axes = panels(2 * len(result.cases), height=2.3)
+    for (name, case), errors, losses in zip(result.cases.items(), axes[::2], axes[1::2], strict=True):
+        outcomes.draw_curves(errors, case, focus(case), "error_pct")
+        outcomes.draw_curves(losses, case, focus(case), "loss")
+        errors.set(title=name, ylabel="Test error (%)", ylim=(0, 100))
+        losses.set(title=name, ylabel="Test loss", ylim=(0, None))
+    legend_above(figure)
+    return figure
+
+
+@render.register
+def _cases_files(result: CasesResult) -> dict[str, str]:
+    study = result.study
+    first = next(iter(result.cases.values()))
+    page = page_files(
+        "cases.html",
+        {"learning-curves": svg(partial(_curves, result))},
+        study=study,
+        data=first.data,
+        focus=focus(first),
+        cases_table=cases_table(result),
+        label_columns=LABEL_COLUMNS,
+        finding=f"Each case is one study of {first.data.name}. Every chip is simulated.",
+    )
+    below = {
+        f"cases/{case}/{name}": text
+        for case, ours in result.cases.items()
+        for name, text in render(ours).items()
+    }
+    return {**below, "results.csv": csv_text(result.table()), "study.yaml": resolved_yaml(study), **page}

@@ -1,0 +1,76 @@
+"""Images as the features of a frozen, pretrained network. They are extracted once, and cached."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import pooch
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from photonsim import storage
+from photonsim.errors import InputError
+from photonsim.studies.data.dataset import Dataset
+from photonsim.training import Samples
+
+_IMAGES_IN_A_FILE = 100  # an extraction that is interrupted loses no more than these
+_BATCH = 4
+
+
+def backbone_features(data: Dataset, backbone: str) -> Dataset:
+    """`data` with each image replaced by its pooled features under the timm model `backbone`."""
+    shape = data.input_shape
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise InputError(
+            f"a backbone needs grey or RGB images, and those of {data.name} have the shape {shape}"
+        )
+    if any(part.inputs.min() < 0 or part.inputs.max() > 1 for part in (data.train, data.test)):
+        raise InputError(f"a backbone needs pixels in [0, 1], and {data.name} has others")
+    train, test = (
+        Samples(
+            torch.cat([_cached(some, backbone) for some in part.inputs.split(_IMAGES_IN_A_FILE)]), part.labels
+        )
+        for part in (data.train, data.test)
+    )
+    return Dataset(f"{data.name} ({backbone} features)", train, test)
+
+
+def _cached(images: Tensor, backbone: str) -> Tensor:
+    key = xxhash.xxh3_128_hexdigest(f"{backbone}{images.shape}".encode() + images.numpy().tobytes())
+    folder = Path(os.environ.get("PHOTONSIM_DATA") or pooch.os_cache("photonsim"), "features")
+    path = folder / f"{key}.safetensors"
+    if path.exists():
+        return storage.load(path, "features", 1)[1]["features"]
+    features = torch.cat([_extractor(backbone)(batch) for batch in images.split(_BATCH)])
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}")
+    storage.save(partial, "features", 1, {"backbone": backbone}, {"features": features})
+    partial.replace(path)
+    return features
+
+
+@cache
+def _extractor(backbone: str) -> Callable[[Tensor], Tensor]:
+    """Resizes and normalizes images as the backbone was trained to see them."""
+    try:
+        import timm
+
+        with torch.random.fork_rng():
+            model = timm.create_model(backbone, pretrained=True, num_classes=0)
+    except ImportError as error:
+        raise InputError(f"a backbone needs timm: pip install 'photonsim[backbones]' ({error})") from None
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"cannot load the backbone {backbone}: {error}") from None
+    model = model.eval().to(memory_format=torch.channels_last)
+    config = model.pretrained_cfg
+    mean, std = (torch.tensor(config[name]).view(-1, 1, 1) for name in ("mean", "std"))
+
+    @torch.no_grad()
+    def extract(images: Tensor) -> Tensor:
+        resized = nn.functional.interpolate(images, config["input_size"][1:], mode="bilinear", antialias=True)
+        features: Tensor = model(((resized - mean) / std).contiguous(memory_format=torch.channels_last))
+        return features
+
+    return extract

@@ -1,0 +1,189 @@
+import math
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import photonsim as ps
+from photonsim.init.curve import Response, rising_edge
+from photonsim.init.point import best_point
+from photonsim.nn import MZM, mzm
+
+
+def deep(layers, width=64):
+    return ps.models.mlp([width] * (layers + 1) + [10])
+
+
+def drives(model, x, kind=MZM):
+    """What each modulator is given, by a way that shares nothing with the initializer."""
+    seen = []
+    hooks = [
+        module.register_forward_pre_hook(
+            lambda _, args: seen.append(args[0].detach().movedim(1, 0).flatten(1))
+        )
+        for module in model.modules()
+        if isinstance(module, kind)
+    ]
+    model(x)
+    for hook in hooks:
+        hook.remove()
+    return seen
+
+
+def assert_at(seen, bias, spread, tolerance=0.01):
+    assert seen
+    for u in seen:
+        assert (u.mean(1) - bias).abs().mean() < tolerance
+        assert float(u.var(1).mean().sqrt()) == pytest.approx(spread, abs=tolerance)
+
+
+def test_gaussian_moments_match_their_closed_forms():
+    q, s = 0.15, math.pi * 0.2
+    mean, variance, _ = Response.of(mzm, torch.tensor(0.0), torch.tensor(q**0.5))
+    power = (3 / 8 - math.exp(-(math.pi**2) * q / 2) / 2 + math.exp(-2 * math.pi**2 * q) / 8) / 2
+    assert float(variance + mean**2) == pytest.approx(power, rel=1e-4)
+    _, variance, slope = Response.of(lambda u: mzm(u, rectify=False), torch.tensor(0.5), torch.tensor(0.2))
+    assert float(0.2**2 * slope / variance) == pytest.approx(s**2 / math.tanh(s**2), rel=1e-4)
+
+
+def test_the_point_moves_to_quadrature_with_depth_and_widens_with_noise():
+    points = [best_point(mzm, depth) for depth in (3, 20, 100, 1000)]
+    assert [point.bias for point in points] == sorted(point.bias for point in points)
+    # At quadrature χ ≈ 1 + (πσ)⁴/3, so the merit σ²·χ^(−L/2) peaks at (πσ)⁴ = 3/L.
+    assert points[-1].bias == pytest.approx(0.5, abs=0.015)
+    assert points[-1].spread == pytest.approx((3 / 1000) ** 0.25 / math.pi, rel=0.07)
+    assert best_point(mzm, 20, noise=0.01).spread > 1.1 * points[1].spread
+
+
+@pytest.mark.parametrize("layers", [1, 20, 100])
+def test_every_modulator_sits_at_the_point_on_other_samples_too(layers):
+    model = ps.init.operating_point_(deep(layers), torch.rand(2048, 64))
+    assert_at(drives(model, torch.rand(2048, 64)), *best_point(mzm, layers)[:2], tolerance=0.025)
+
+
+def test_pooling_dropout_and_normalization_are_allowed_for():
+    model = nn.Sequential(
+        *(
+            nn.Conv2d(1, 8, 3),
+            nn.MaxPool2d(2),
+            MZM(),
+            nn.Conv2d(8, 8, 3, bias=False),
+            nn.BatchNorm2d(8),
+            MZM(),
+        ),
+        *(nn.AvgPool2d(2), nn.Flatten(), nn.Dropout(0.5), nn.Linear(32, 32), MZM(), nn.Linear(32, 10)),
+    ).eval()
+    x, state = torch.rand(1024, 1, 14, 14), torch.get_rng_state()
+    ps.init.operating_point_(model, x, generator=torch.Generator().manual_seed(1))
+    assert torch.equal(state, torch.get_rng_state())
+    assert not model.training and model[4].num_batches_tracked == 0
+    assert_at(drives(model.train(), x), *best_point(mzm, 3)[:2], tolerance=0.02)
+
+
+class Block(nn.Module):
+    def __init__(self, form):
+        super().__init__()
+        self.form, self.a, self.b, self.f = form, nn.Linear(64, 64), nn.Linear(64, 64), MZM()
+
+    def forward(self, x):
+        if self.form == "inside":
+            return x + self.b(self.f(self.a(x)))
+        if self.form == "before":
+            return x + self.b(self.f(self.a(self.f(x))))
+        if self.form == "after":
+            return self.f(x + self.b(self.f(self.a(x))))
+        return x + mzm(self.a(x))
+
+
+@pytest.mark.parametrize(("form", "blocks"), [("inside", 25), ("before", 25), ("after", 8), ("light", 25)])
+def test_residual_networks_keep_their_signal_and_gradient(form, blocks):
+    stem = [nn.Linear(64, 64), MZM()][: 1 + (form == "after")]
+    model = nn.Sequential(*stem, *(Block(form) for _ in range(blocks)), nn.Linear(64, 10))
+    x = torch.rand(512, 64)
+    layers = ps.init.diagnose(ps.init.operating_point_(model, x), x).layers
+    assert layers[-1].variance == pytest.approx(1, rel=0.01)
+    # Σ Var[u]·Var[gradient] is the same in every layer of a linear network.
+    assert 0.3 < 64 * layers[0].variance * layers[0].gradient_variance / 10 < 10
+    assert max(layer.past_peak or 0 for layer in layers) < 0.1
+
+
+def test_a_measured_curve_moves_the_point_with_its_null_and_period():
+    u = np.linspace(-1, 3, 400)
+    light = np.sin(np.pi / 2 * (u - 0.3) / 0.8) ** 2 + np.random.default_rng(0).normal(0, 1e-4, 400)
+    curve = ps.init.TransferCurve((u[::-1], light[::-1]))
+    assert rising_edge(curve) == pytest.approx((0.3, 1.1), abs=0.02)
+    ideal, x = best_point(lambda u: mzm(u, rectify=False), 20), torch.rand(512, 64)
+    own = nn.Sequential(*(curve if isinstance(layer, MZM) else layer for layer in deep(20)))
+    ps.init.operating_point_(own, x, generator=torch.Generator().manual_seed(0))
+    assert_at(drives(own, x, ps.init.TransferCurve), 0.3 + 0.8 * ideal.bias, 0.8 * ideal.spread, 0.02)
+    told = ps.init.operating_point_(deep(20), x, curve=(u, light), generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(told.state_dict(), own.state_dict())
+
+
+def test_a_dim_chip_gets_a_wider_drive():
+    x, spreads = torch.rand(256, 64), []
+    for chip in (None, ps.Chip.load("bank16", {"laser.power_mw": 0.3})):
+        spreads.append(drives(ps.init.operating_point_(deep(20), x, chip), x)[0].std())
+    assert spreads[1] > 1.1 * spreads[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "options", "message"),
+    [
+        (ps.models.mlp([8, 8, 2], "relu"), torch.rand(32, 8), {}, "drives an MZM"),
+        (nn.Sequential(nn.Linear(8, 8, bias=False), MZM()), torch.rand(32, 8), {}, "needs a bias"),
+        (nn.Sequential(nn.Linear(8, 8), nn.Sigmoid(), MZM()), torch.rand(32, 8), {}, "does not reach"),
+        (deep(2, 8), torch.ones(32, 8), {}, "does not vary"),
+        (deep(2, 8), torch.rand(32, 9), {}, "cannot take inputs"),
+        (deep(2, 8), torch.rand(32, 8), {"chip": "bank16"}, "Chip.load"),
+        (deep(2, 8), torch.rand(32, 8), {"curve": ([0, 1, 2], [0, 5, 0])}, "share of its peak"),
+        (deep(2, 8), torch.rand(32, 8), {"curve": ([0, 1, 2], [0, 1])}, "one length"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(model, x, options, message):
+    before = deepcopy(model.state_dict())
+    with pytest.raises(ps.InputError, match=message):
+        ps.init.operating_point_(model, x, **options)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_thirty_layers_train_where_the_papers_rule_stays_at_chance():
+    data, recipe = ps.studies.load_data("digits"), ps.training.Recipe(learning_rate=3e-4, steps=100)
+    x = data.train.inputs[:256]
+    ours, theirs = ps.init.operating_point_(deep(30), x), ps.init.variance_preserving_(deep(30))
+    assert not ps.init.diagnose(ours, x).problems
+    assert "will not train: the signal's variance falls" in repr(ps.init.diagnose(theirs, x))
+    for model in (ours, theirs):
+        ps.training.train(model, data.train, recipe)
+    assert ps.training.evaluate(ours, data.test).error_pct < 12
+    assert ps.training.evaluate(theirs, data.test).error_pct > 80
+
+
+def test_the_mean_field_prediction_agrees_with_a_wide_network_on_a_chip():
+    x = torch.rand(512, 256)
+    model = ps.init.operating_point_(deep(8, 256), x)
+    layers = ps.init.diagnose(model, x, ps.Chip.load("bank16", {"laser.power_mw": 3})).layers
+    for layer in layers:
+        assert layer.predicted_variance == pytest.approx(layer.variance, rel=0.1)
+        assert layer.predicted_gradient_variance == pytest.approx(layer.gradient_variance, rel=0.15)
+        assert layer.predicted_snr_db == pytest.approx(layer.snr_db, abs=1)
+    bias, spread = best_point(mzm, 8)[:2]
+    normal = torch.distributions.Normal(bias, spread)
+    assert layers[3].dark == pytest.approx(float(normal.cdf(torch.tensor(0.0))), abs=0.01)
+    assert layers[3].past_peak == pytest.approx(1 - float(normal.cdf(torch.tensor(1.0))), abs=0.005)
+
+
+def test_the_diagnosis_tells_chaos_and_noise_from_a_sound_start():
+    x = torch.rand(256, 64)
+    relu = ps.init.he_(ps.models.mlp([64, 64, 64, 10], "relu"))
+    nn.init.zeros_(relu[-1].weight)
+    assert not ps.init.diagnose(relu, x).problems
+    chaotic = ps.init.he_(deep(20))
+    for parameter in chaotic.parameters():
+        parameter.data *= 3
+    assert "gradient's variance grows" in ps.init.diagnose(chaotic, x).problems[0]
+    dark = ps.Chip.load("bank16", {"laser.power_mw": 0.001})
+    faint = ps.init.xavier_(deep(2))
+    assert "SNR" in ps.init.diagnose(faint, x, dark).problems[0]
