@@ -18,7 +18,7 @@ def written(folder, **fields):
 def test_the_default_study_covers_the_main_job():
     study = Study.load()
     assert (study.data, study.training) == ("digits", ("ex_situ", "in_situ"))
-    assert study.inits == ("relu", "xavier", "he", "variance_preserving")
+    assert study.inits == ("relu", "xavier", "he", "variance_preserving", "operating_point")
     assert [bool(chip.impairments) for chip in study.chips] == [False, True]
 
 
@@ -53,7 +53,7 @@ def test_overrides_reach_every_chip_and_an_impaired_chip_is_not_called_ideal():
         ({"format_version": 2}, "format_version"),
         ({"recipe": {"steps": 2, "epochs": 2}}, "recipe: give either epochs or steps"),
         ({"recipe": {"steps": 2, "learning_rate": "fast"}}, r"recipe\.learning_rate"),
-        ({"model": {"kind": "cnn4", "hidden": [8]}}, "model: .*cnn4 and cnn6 take none"),
+        ({"model": {"kind": "cnn4", "hidden": [8]}}, "model: .*the others take none"),
         ({"chips": "ideal"}, "chips: .*not 'ideal'"),
         ({"chips": ["ideal", "ideal"]}, "chips: 'ideal' is listed twice"),
         ({"chips": [{"name": "a", "extends": None}]}, r"chips\.0: .*found nothing"),

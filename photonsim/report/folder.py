@@ -33,7 +33,7 @@ def write_files(folder: Path, files: Mapping[str, str], *, overwrite: bool) -> N
             staged = {folder / name: Path(staging, str(index)) for index, name in enumerate(files)}
             for (target, source), text in zip(staged.items(), files.values(), strict=True):
                 source.write_bytes(text.encode())
-                target.parent.mkdir(exist_ok=True)
+                target.parent.mkdir(parents=True, exist_ok=True)
             for target, source in staged.items():
                 source.replace(target)
 
