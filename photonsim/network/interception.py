@@ -54,6 +54,10 @@ class Scope:
         return interceptor.within(self, self.__wrapped__, *args, **kwargs)
 
 
+def is_compiled(model: nn.Module) -> bool:
+    return any(isinstance(vars(module).get("forward"), Scope) for module in model.modules())
+
+
 def runtime_of(sim: nn.Module) -> Runtime:
     """The runtime of a compiled model, also through a wrapper such as DistributedDataParallel."""
     for module in sim.modules() if isinstance(sim, nn.Module) else ():

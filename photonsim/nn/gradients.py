@@ -68,9 +68,10 @@ class OnHardware(torch.autograd.Function):
             if for_x and layer.transposed is not None:
                 for_x, from_chip = False, _back_through_chip(layer.transposed, grad, x, weight, ctx.geometry)
             elif for_x and program is not None:
-                applied = (program.applied if layer.backward == "die" else program.believed).reshape(
-                    weight.shape
+                applied = (
+                    program.applied_by(layer.hardware.target) if layer.backward == "die" else program.believed
                 )
+                applied = applied.reshape(weight.shape)
                 weight = applied + (weight - weight.detach()) if torch.is_grad_enabled() else applied
         of_x, *others = ctx.geometry.gradients(
             grad, x.to(grad.dtype), weight.to(grad.dtype), (for_x, *for_parameters)

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from photonsim.bench import Bench
 from photonsim.chip import Chip, link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators, modulation_errors
@@ -35,6 +36,15 @@ class Hardware(ABC):
     @abstractmethod
     def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
         """One pass. If `lit`, the levels are light already, and no input modulator acts on them."""
+
+    @property
+    @abstractmethod
+    def target(self) -> Die | Bench:
+        """The die as it is now, or the bench."""
+
+    @property
+    def time_s(self) -> float:
+        return self.target.time_s if isinstance(self.target, Die) else self.target.time_s()
 
     @abstractmethod
     def advance(self, seconds: float) -> None:
@@ -77,6 +87,10 @@ class DieHardware(Hardware):
         self.activations = Activations(die, twin)
         self._modulation = modulation_errors(die, twin)
         self._idle_level = float(self._modulation[..., :1].mean().nan_to_num())
+
+    @property
+    def target(self) -> Die:
+        return self.die
 
     def advance(self, seconds: float) -> None:
         self.die = self.die.after(seconds)

@@ -60,14 +60,12 @@ class Program:
             )
         return cls(twin, tiling, scale, matrices.sum(-1) * gain, start)
 
-    @property
-    def applied(self) -> Tensor:
-        """The matrices that a simulated die made of it, in the layer's own units."""
-        (optics,) = self.optics.values()
-        return self.tiling.join(optics.tiles.flatten(0, 2)[:, None], self.scale)
+    def applied_by(self, die: Die) -> Tensor:
+        """The matrices that `die` makes of these controls, in the layer's own units."""
+        tiles = blockwise(lambda part: die.respond(self.controls[part]).weight, self.controls)
+        return self.tiling.join(tiles, self.scale)
 
     @cached_property
     def believed(self) -> Tensor:
-        """The matrices that the twin expects the chip to apply, in the layer's own units."""
-        tiles = blockwise(lambda part: self.twin.respond(self.controls[part]).weight, self.controls)
-        return self.tiling.join(tiles, self.scale)
+        """The matrices that the twin expects."""
+        return self.applied_by(self.twin)

@@ -1,18 +1,30 @@
 """Training a classifier ex situ or in situ, and scoring it."""
 
+from photonsim.training.checkpoint import Checkpoint
 from photonsim.training.evaluation import Score, evaluate
-from photonsim.training.loop import History, train
-from photonsim.training.modes import deploy, train_ex_situ, train_in_situ
+from photonsim.training.feedback import DirectFeedback
+from photonsim.training.history import History
+from photonsim.training.in_situ import Lab
+from photonsim.training.loop import train
+from photonsim.training.modes import Diverged, deploy, train_ex_situ, train_in_situ
 from photonsim.training.recipe import Recipe
 from photonsim.training.samples import Samples
+from photonsim.training.spending import Spent
+from photonsim.training.spsa import spsa
 
 __all__ = [
+    "Checkpoint",
+    "DirectFeedback",
+    "Diverged",
     "History",
+    "Lab",
     "Recipe",
     "Samples",
     "Score",
+    "Spent",
     "deploy",
     "evaluate",
+    "spsa",
     "train",
     "train_ex_situ",
     "train_in_situ",

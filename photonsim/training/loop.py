@@ -2,30 +2,24 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import torch
 from torch import nn
 
-from photonsim.training.evaluation import Score, evaluate
+from photonsim.kernels import streams
+from photonsim.network.runtime import fingerprint
+from photonsim.training.alignment import angle_deg
+from photonsim.training.checkpoint import Checkpoint
+from photonsim.training.evaluation import evaluate
+from photonsim.training.history import History
+from photonsim.training.methods import LossOf, Method
 from photonsim.training.recipe import Recipe
 from photonsim.training.samples import Samples
-
-
-@dataclass(frozen=True)
-class History:
-    """What a run of training recorded."""
-
-    losses: list[float]
-    """Each step's loss on its batch."""
-    curve: dict[int, Score]
-    """The test score, by the number of steps taken."""
-    diverged: bool
-    """Whether training stopped early on a loss or a weight that was not finite."""
-
-    def steps_to(self, error_pct: float) -> int | None:
-        """The first point of the curve with this test error or less, if there is one."""
-        return next((step for step, score in self.curve.items() if score.error_pct <= error_pct), None)
+from photonsim.training.spending import Spent
 
 
 def train(
@@ -37,39 +31,81 @@ def train(
     test: Samples | None = None,
     on_step: Callable[[], None] | None = None,
     penalty: Callable[[], torch.Tensor | float] = lambda: 0.0,
+    method: Method | None = None,
+    true_gradient: Callable[[LossOf], torch.Tensor] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     """Minimize cross-entropy in place, and leave the model in `eval()` mode.
 
     `seed` sets the order of the batches and the dropout masks; torch's global generator is left as
     it was. `test` is only scored for the learning curve, and never steers the training.
-    `penalty` is called after each forward pass, and added to its loss.
+    `penalty` is called after each forward pass, and added to its loss. `method` gives the gradients,
+    by default by backpropagation, and they are compared with `true_gradient` if there is one.
+    A run goes on from its `checkpoint`, where that exists.
     """
-    steps = recipe.total_steps(len(samples))
-    checkpoints = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
+    steps, method = recipe.total_steps(len(samples)), method or Method(model)
+    scored = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
     optimizer = recipe.build_optimizer(model.parameters())
-    batches = samples.shuffled_batches(recipe.batch_size, seed)
-    losses: list[float] = []
-    curve = {} if test is None else {0: evaluate(model, test)}
+    run = 0 if checkpoint is None else _identity(method, samples, recipe, seed)
+
+    def loss_of(batch: Samples, network: nn.Module) -> torch.Tensor:
+        return nn.functional.cross_entropy(network(batch.inputs), batch.labels) + penalty()
+
     model.train()
     with torch.random.fork_rng():
         # Not `seed` itself, or dropout would reuse the random numbers that ordered the batches.
         torch.manual_seed(~seed & 0xFFFF_FFFF)
-        for step in range(1, steps + 1):
-            batch = next(batches)
-            loss = nn.functional.cross_entropy(model(batch.inputs), batch.labels) + penalty()
+        if checkpoint is not None and (saved := checkpoint.load(run)):
+            history = _resume(saved, method, optimizer)
+        else:
+            history = History([], {} if test is None else {0: evaluate(model, test)}, False, {0: Spent()})
+        batches = islice(samples.shuffled_batches(recipe.batch_size, seed), len(history.losses), steps)
+        for step, batch in enumerate(batches, len(history.losses) + 1):
             optimizer.zero_grad()
-            torch.autograd.backward(loss)
+            true = true_gradient(partial(loss_of, batch)) if true_gradient and step in {1, *scored} else None
+            history.losses.append(method.gradients(step, partial(loss_of, batch)).item())
+            if true is not None:
+                history.angles_deg[step] = angle_deg(model, true)
             optimizer.param_groups[0]["lr"] = recipe.learning_rate_at((step - 1) / steps)
             optimizer.step()
-            losses.append(loss.item())
-            if diverged := not (math.isfinite(losses[-1]) and _weights_are_finite(model)):
+            if not (math.isfinite(history.losses[-1]) and _weights_are_finite(model)):
+                history = replace(history, diverged=True)
+                history.spent[step] = method.spent()
                 break
-            if test is not None and step in checkpoints:
-                curve[step] = evaluate(model, test)
+            if step in scored:
+                history.spent[step] = method.spent()
+                if test is not None:
+                    history.curve[step] = evaluate(model, test)
+            if checkpoint is not None and checkpoint.due:
+                checkpoint.save(run, _state(history, method, optimizer))
             if on_step is not None:
                 on_step()
     model.eval()
-    return History(losses, curve, diverged)
+    return history
+
+
+def _identity(method: Method, samples: Samples, recipe: Recipe, seed: int) -> int:
+    tensors = {**dict(method.model.named_parameters()), " inputs": samples.inputs, " labels": samples.labels}
+    return streams.key(fingerprint(tensors), recipe.model_dump_json(), seed, method.description)
+
+
+def _state(history: History, method: Method, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    return {
+        "history": history.plain(),
+        "weights": method.model.state_dict(),
+        "method": method.state(),
+        "optimizer": optimizer.state_dict(),
+        "generator": torch.get_rng_state(),
+    }
+
+
+def _resume(saved: dict[str, Any], method: Method, optimizer: torch.optim.Optimizer) -> History:
+    history = History.from_plain(saved["history"])
+    method.model.load_state_dict(saved["weights"])
+    method.restore(saved["method"], len(history.losses))
+    optimizer.load_state_dict(saved["optimizer"])
+    torch.set_rng_state(saved["generator"])
+    return history
 
 
 def _weights_are_finite(model: nn.Module) -> bool:

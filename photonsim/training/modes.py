@@ -2,63 +2,137 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import Literal, get_args
 
-from torch import nn
+from torch import Tensor, nn
 
 from photonsim import network
+from photonsim.bench import Bench, SimulatedBench
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
+from photonsim.config import suggestion
 from photonsim.errors import InputError
-from photonsim.training.loop import History, train
+from photonsim.network.interception import runtime_of
+from photonsim.network.runtime import connect
+from photonsim.training.alignment import true_gradient
+from photonsim.training.checkpoint import Checkpoint
+from photonsim.training.history import History
+from photonsim.training.in_situ import InSitu, Lab, Rule
+from photonsim.training.loop import train
+from photonsim.training.methods import FreshDies, LossOf
 from photonsim.training.recipe import Recipe
 from photonsim.training.samples import Samples
 
+Aware = Literal["twin", "dies"]
 RANGE_SAMPLES = 1024
 """How many training samples set the converters' ranges."""
 
 
-def deploy(model: nn.Module, hardware: Chip | Die, samples: Samples, *, seed: int = 0) -> nn.Module:
+class Diverged(InputError):
+    def __init__(self, history: History) -> None:
+        steps, self.history = len(history.losses), history
+        super().__init__(
+            f"training diverged at step {steps}, so there is nothing to deploy; lower the learning rate"
+        )
+
+
+def deploy(
+    model: nn.Module,
+    hardware: Chip | Die | Bench,
+    samples: Samples,
+    *,
+    twin: Die | Chip | None = None,
+    seed: int = 0,
+    backward: Literal["twin", "chip"] = "twin",
+) -> nn.Module:
     """A copy of `model` on the hardware, in `eval()` mode, with ranges fitted to `samples`."""
     inputs = samples.draw(RANGE_SAMPLES, seed).inputs
-    return network.compile(deepcopy(model).eval(), hardware, inputs, seed=seed)
+    return network.compile(model, hardware, inputs, twin, seed, backward=backward).eval()
 
 
 def train_ex_situ(
     model: nn.Module,
-    hardware: Chip | Die,
+    hardware: Chip | Die | Bench,
     samples: Samples,
     recipe: Recipe,
     *,
+    aware: Aware | None = None,
+    twin: Die | Chip | None = None,
     seed: int = 0,
     test: Samples | None = None,
+    angles: bool = False,
+    on_step: Callable[[], None] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[nn.Module, History]:
-    """Train a copy of `model` digitally, then deploy it. The history is the digital one."""
-    digital = deepcopy(model)
-    history = train(digital, samples, recipe, seed=seed, test=test)
+    """Train a copy of `model` away from the hardware, then deploy it, or raise `Diverged`.
+
+    Training is digital, unless it is `aware` of the hardware: on a simulation of its `"twin"`, or on fresh
+    `"dies"` of its chip, one a step. The history is that of the training, not of the hardware.
+    """
+    _check("aware", aware, [None, *get_args(Aware)])
+    real, method = connect(hardware, twin, seed), None
+    if aware is None:
+        student = deepcopy(model)
+    elif aware == "twin":
+        student = deploy(model, real.twin, samples, twin=real.twin, seed=seed)
+    else:
+        datasheet = None if real.calibrated else real.twin.chip
+        student = deploy(model, real.datasheet, samples, twin=datasheet, seed=seed)
+        method = FreshDies(student, real.datasheet, datasheet, seed)
+
+    def deployed() -> nn.Module:
+        return deploy(student, real.target, samples, twin=real.twin, seed=seed)
+
+    history = train(
+        student, samples, recipe, seed=seed, test=test, on_step=on_step, method=method, checkpoint=checkpoint,
+        true_gradient=(lambda loss_of: _true_gradient(deployed(), loss_of)) if angles else None,
+    )  # fmt: skip
     if history.diverged:
-        raise InputError(
-            f"training diverged at step {len(history.losses)}, so there is nothing to deploy; "
-            "lower the learning rate"
-        )
-    return deploy(digital, hardware, samples, seed=seed), history
+        raise Diverged(history)
+    return deployed(), history
 
 
 def train_in_situ(
     model: nn.Module,
-    hardware: Chip | Die,
+    hardware: Chip | Die | Bench,
     samples: Samples,
     recipe: Recipe,
     *,
+    rule: Rule = "twin",
+    lab: Lab | None = None,
+    twin: Die | Chip | None = None,
     seed: int = 0,
     test: Samples | None = None,
+    angles: bool = False,
     on_step: Callable[[], None] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[nn.Module, History]:
-    """Train a copy of `model` on the hardware: forward on the die, backward through the twin.
+    """Train a copy of `model` with each forward pass on the hardware, then fit its ranges as `deploy` does.
 
-    The ranges are then fitted to the trained weights, as `deploy` fits them.
+    The `rule` for gradients is backpropagation through the `"twin"` or on the `"chip"`, `"dfa"` or `"spsa"`.
     """
-    sim = deploy(model, hardware, samples, seed=seed)
-    history = train(sim, samples, recipe, seed=seed, test=test, on_step=on_step)
+    _check("rule", rule, list(get_args(Rule)))
+    sim = deploy(
+        model, hardware, samples, twin=twin, seed=seed, backward="chip" if rule == "chip" else "twin"
+    )
+    method = InSitu(sim, rule, lab or Lab(), min(recipe.batch_size, len(samples)), seed)
+    history = train(
+        sim, samples, recipe, seed=seed, test=test, on_step=on_step, method=method, checkpoint=checkpoint,
+        true_gradient=(lambda loss_of: _true_gradient(sim, loss_of)) if angles else None,
+    )  # fmt: skip
     if not history.diverged:
         network.fit_ranges(sim, samples.draw(RANGE_SAMPLES, seed).inputs)
     return sim, history
+
+
+def _true_gradient(sim: nn.Module, loss_of: LossOf) -> Tensor:
+    target = runtime_of(sim).hardware.target
+    die = target.die if isinstance(target, SimulatedBench) else target
+    if not isinstance(die, Die):
+        raise InputError("angles: the true gradient is known only for a simulated die")
+    return true_gradient(sim, die, loss_of)
+
+
+def _check(name: str, value: object, choices: list[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}: unknown choice {value!r}; {suggestion(value, map(str, choices))}")

@@ -1,0 +1,46 @@
+"""Keeping a run of training on disk, so that one that is killed goes on as if it had not been."""
+
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from photonsim.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class Checkpoint:
+    """One file, replaced whole every `interval_s` seconds. Opening it runs no code."""
+
+    def __init__(self, path: str | Path, interval_s: float = 30.0) -> None:
+        self.path, self.interval_s, self._saved_at = Path(path), interval_s, time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self.interval_s
+
+    def save(self, run: int, state: dict[str, Any]) -> None:
+        """`run` is a fingerprint of what is being trained, and how."""
+        unfinished = self.path.with_name(f"{self.path.name}.part")
+        torch.save({"format_version": FORMAT_VERSION, "run": run, **state}, unfinished)
+        unfinished.replace(self.path)
+        self._saved_at = time.monotonic()
+
+    def load(self, run: int) -> dict[str, Any] | None:
+        """What was saved, or None if nothing was."""
+        if not self.path.exists():
+            return None
+        try:
+            state = torch.load(self.path, weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+            state = None
+        if not isinstance(state, dict) or state.get("format_version") != FORMAT_VERSION:
+            raise InputError(f"{self.path}: not a checkpoint of format version {FORMAT_VERSION}")
+        if state["run"] != run:
+            raise InputError(
+                f"{self.path}: belongs to a run with other initial weights, data, recipe, method or seed"
+            )
+        return state

@@ -1,0 +1,81 @@
+"""Direct feedback alignment (DFA): each hidden layer learns from a fixed random projection of the output's error."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from photonsim.errors import InputError
+from photonsim.kernels import streams
+from photonsim.network.interception import is_compiled, runtime_of
+from photonsim.nn.gradients import send_errors
+
+_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+class DirectFeedback(nn.Module):
+    """Wraps a model whose output is (samples, classes), so that `backward()` gives DFA's gradients.
+
+    No error passes back through a dense or convolutional layer. Its input gets the output's error times a
+    random matrix instead, which is multiplied on the chip if the model is compiled.
+    """
+
+    def __init__(self, model: nn.Module, seed: int = 0) -> None:
+        super().__init__()
+        self.model, self.seed = model, seed
+        self._matrices: dict[tuple[str, int, int], Tensor] = {}
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        hidden: list[tuple[str, Tensor]] = []
+
+        def cut(name: str, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+            if inputs[0].requires_grad:
+                hidden.append((name, inputs[0]))
+            return inputs[0].detach(), *inputs[1:]
+
+        layers = [
+            (name, module) for name, module in self.model.named_modules() if isinstance(module, _LAYERS)
+        ]
+        hooks = [module.register_forward_pre_hook(partial(cut, name)) for name, module in layers]
+        try:
+            output = self.model(*args, **kwargs)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if (
+            not isinstance(output, Tensor)
+            or output.ndim != 2
+            or any(len(x) != len(output) for _, x in hidden)
+        ):
+            raise InputError(
+                "direct feedback needs an output of shape (samples, classes), and samples first throughout"
+            )
+        fed: Tensor = _Feedback.apply(output, self, [name for name, _ in hidden], *(x for _, x in hidden))
+        return fed
+
+    def project(self, name: str, errors: Tensor, features: int) -> Tensor:
+        """The output's errors, as feedback for the input of the layer `name`."""
+        if (key := (name, features, errors.shape[1])) not in self._matrices:
+            uniform = torch.rand(
+                1, *key[1:], generator=streams.generator("feedback", self.seed, name), dtype=torch.float32
+            )
+            self._matrices[key] = (2 * uniform - 1) * (3 / features) ** 0.5
+        matrix = self._matrices[key].to(errors.device)
+        if is_compiled(self.model):
+            return send_errors(runtime_of(self.model).layer(f"{name} (feedback)"), errors[:, None], matrix)
+        return errors @ matrix[0].T.to(errors)
+
+
+class _Feedback(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, owner: DirectFeedback, names: list[str], *hidden: Tensor) -> Tensor:
+        ctx.owner, ctx.shapes = owner, [(name, x.shape) for name, x in zip(names, hidden, strict=True)]
+        return output.clone()
+
+    @staticmethod
+    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
+        fed = (
+            ctx.owner.project(name, errors, shape[1:].numel()).reshape(shape) for name, shape in ctx.shapes
+        )
+        return errors, None, None, *fed

@@ -1,0 +1,94 @@
+"""Training with the chip in the loop: its methods, its clock, and recalibration as it drifts."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from photonsim.bench import SimulatedBench
+from photonsim.calibration.twin import characterize
+from photonsim.chip import Chip, energy
+from photonsim.chip.die import Die
+from photonsim.config import Spec
+from photonsim.kernels import streams
+from photonsim.network.interception import runtime_of
+from photonsim.network.runtime import connect
+from photonsim.training.feedback import DirectFeedback
+from photonsim.training.methods import LossOf, Method
+from photonsim.training.spending import Meter, Spent, heater_mw
+from photonsim.training.spsa import spsa
+
+Rule = Literal["twin", "chip", "dfa", "spsa"]
+
+
+class Lab(Spec):
+    """The conditions of a run in situ."""
+
+    seconds_per_step: float = Field(
+        default=0.0, ge=0, description="Simulated time for each step, beside the chip's own."
+    )
+    recalibrate_every: int | None = Field(default=None, ge=1, description="Steps between recalibrations.")
+    spsa_perturbation: float = Field(default=0.02, gt=0, description="How far SPSA moves each parameter.")
+    spsa_directions: int = Field(default=1, ge=1, description="Pairs of forward passes in a step of SPSA.")
+
+
+class InSitu(Method):
+    """Each forward pass is on the hardware. For the rule `chip`, compile with `backward="chip"`."""
+
+    def __init__(self, sim: nn.Module, rule: Rule, lab: Lab, samples_a_step: int, seed: int) -> None:
+        super().__init__(sim)
+        self._runtime, self._rule, self._lab, self._seed = runtime_of(sim), rule, lab, seed
+        self._runtime.metered, self.description = True, f"{rule} {lab.model_dump_json()}"
+        self._samples = samples_a_step * (2 * lab.spsa_directions if rule == "spsa" else 1)
+        self._forward = DirectFeedback(sim, seed) if rule == "dfa" else sim
+        self._spent = Spent()
+
+    def gradients(self, step: int, loss_of: LossOf) -> Tensor:
+        lab, started_s = self._lab, self._runtime.hardware.time_s
+        if lab.recalibrate_every and step > 1 and (step - 1) % lab.recalibrate_every == 0:
+            self._recalibrate(step)
+        meter = Meter(self._runtime)
+        if self._rule == "spsa":
+            loss = spsa(self.model, lambda: loss_of(self.model), lab.spsa_perturbation, lab.spsa_directions)
+        else:
+            loss = super().gradients(step, lambda _: loss_of(self._forward))
+        spent, hardware = meter.read(self._samples), self._runtime.hardware
+        if isinstance(hardware.target, Die):  # a bench's clock has moved by itself
+            hardware.advance(spent.bench_time_s)
+        if lab.seconds_per_step:
+            hardware.advance(lab.seconds_per_step)
+        self._spent += spent._replace(bench_time_s=hardware.time_s - started_s)
+        return loss
+
+    def _recalibrate(self, step: int) -> None:
+        """Through a bench, as a laboratory would: a simulated die is put on one for the purpose."""
+        hardware = self._runtime.hardware
+        target = hardware.target
+        if isinstance(target, Die):
+            bench = SimulatedBench(target, streams.key("recalibration", self._seed, step))
+            result, target = characterize(bench, hardware.twin), bench.die
+        else:
+            result = characterize(target, hardware.twin)
+        self._runtime.use(connect(target, result.twin, self._seed))
+        chip, settings = hardware.datasheet, sum(result.settings.values())
+        heat_mw = heater_mw(result.twin, result.twin.solve(result.wanted[:1]))
+        cost = energy.cost(
+            chip, tiles=chip.cores, vectors=result.symbols, loadings=settings, heater_mw=heat_mw
+        )
+        self._spent += Spent(chip.cores * result.symbols, chip.cores * settings, cost.energy_j)
+
+    def spent(self) -> Spent:
+        return self._spent
+
+    def state(self) -> dict[str, Any]:
+        twin = self._runtime.hardware.twin
+        saved_twin = [twin.chip.model_dump(mode="json"), dict(twin.deviations), twin.seed, twin.time_s]
+        return {**super().state(), "spent": list(self._spent), "twin": saved_twin}
+
+    def restore(self, state: dict[str, Any], step: int) -> None:
+        chip, *rest = state["twin"]
+        self._runtime.use(
+            connect(self._runtime.hardware.target, Die(Chip.model_validate(chip), *rest), self._seed)
+        )
+        self._spent = Spent(*state["spent"])
+        super().restore(state, step)
