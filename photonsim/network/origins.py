@@ -104,7 +104,8 @@ class Origins:
 
     def _forget(self, tensor: Tensor | None) -> None:
         """An activation was written into `tensor`, and so into any that it is a view of."""
-        if tensor is not None and not isinstance(tensor, nn.Parameter) and self._known.pop(id(tensor), None):
+        if tensor is not None and id(tensor) in self._known and not isinstance(tensor, nn.Parameter):
+            del self._known[id(tensor)]
             self._forget(tensor._base)
 
     def keep_attributes(self) -> None:
