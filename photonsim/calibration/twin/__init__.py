@@ -2,5 +2,6 @@
 
 from photonsim.calibration.twin.api import calibrate, characterize, recalibrate, refit
 from photonsim.calibration.twin.result import Calibration
+from photonsim.calibration.twin.trimming import Trim, trim
 
-__all__ = ["Calibration", "calibrate", "characterize", "recalibrate", "refit"]
+__all__ = ["Calibration", "Trim", "calibrate", "characterize", "recalibrate", "refit", "trim"]

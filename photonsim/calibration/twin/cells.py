@@ -28,15 +28,12 @@ class CellFitter(Fitter):
     def spread_out(share: Tensor, least: float, greatest: float) -> Tensor:
         return least + (greatest - least) * (0.15 + 0.7 * share)
 
-    def find(self, twin: Die, survey: Samples) -> Die:
-        return self._fit(twin, survey.controls, survey.weights)
-
     def refine(self, twin: Die, survey: Samples, working: Samples) -> Die:
-        controls, weights = (
-            torch.cat(pair)
-            for pair in ((survey.controls, working.controls), (survey.weights, working.weights))
+        both = Samples(
+            torch.cat([survey.controls, working.controls]), torch.cat([survey.halves, working.halves], 1)
         )
-        return self._fit(twin, controls, weights)
+        latest = Samples(working.controls[-16:], working.halves[:, -16:])
+        return self.touch_up(self.find(twin, both), latest)
 
     def follow(self, twin: Die, samples: Samples) -> Die:
         return self.touch_up(twin, samples)
@@ -45,10 +42,17 @@ class CellFitter(Fitter):
         gain = (1 + twin.deviations["cell.gain"]).abs()
         return gain < _DEAD_GAIN * gain[self.live].median()
 
-    def _fit(self, twin: Die, controls: Tensor, weights: Tensor) -> Die:
-        spec = self.chip.active.bank
+    def light(self, twin: Die) -> tuple[float, float]:
+        spec, rows = self.chip.active.bank, twin.deviations["detector.responsivity"][..., None]
         assert isinstance(spec, BehavioralBank)
-        passed = weights * spec.weight_range
+        gains = ((1 + rows) * (1 + twin.deviations["cell.gain"]))[self.live & ~self.dead(twin)]
+        variance = spec.gain_spread**2 + spec.inputs * self.chip.active.detector.responsivity_spread**2
+        return float(gains.mean()), (variance / len(gains)) ** 0.5
+
+    def find(self, twin: Die, survey: Samples) -> Die:
+        spec, controls = self.chip.active.bank, survey.controls
+        assert isinstance(spec, BehavioralBank)
+        passed = survey.weights * spec.weight_range
         # A cell saturates at full transmission, which only the largest readings of a row can have reached.
         usable = passed.abs() < 0.95 * passed.abs().amax((0, 3), True).clamp(min=0.9)
         terms = torch.stack([controls, *_neighbours(controls), torch.ones_like(controls)], -1)

@@ -54,6 +54,10 @@ class Fitter(ABC):
     def dead(self, twin: Die) -> Tensor:
         """The cells that do not answer their controls."""
 
+    @abstractmethod
+    def light(self, twin: Die) -> tuple[float, float]:
+        """The photocurrent over the datasheet's, and the rms by which its tolerances let that differ from 1."""
+
     def offsets(self, twin: Die, samples: Samples) -> tuple[Tensor, Tensor]:
         """For each cell, the small change of `drifting` that the samples ask for, and its variance."""
         slope, residual = self.sensitivity(twin, samples)

@@ -15,10 +15,11 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from photonsim.bench import Limits
-from photonsim.calibration.twin.probe import symbol_noise
+from photonsim.calibration.twin.probe import idle_levels, symbol_noise
 from photonsim.calibration.twin.record import Reading
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
+from photonsim.devices.modulator import predistorted_drive_v
 from photonsim.errors import InputError
 
 Array = NDArray[np.float64]
@@ -41,13 +42,15 @@ def scan_settings(chip: Chip) -> int:
     return max(2, -(-max(64, 4 * chip.bank.inputs) // chip.bank.outputs))
 
 
-def scan_drive(chip: Chip, limits: Limits) -> tuple[Tensor, Tensor]:
+def scan_drive(chip: Chip, limits: Limits) -> tuple[Tensor, Tensor, Tensor]:
     """The datasheet's bias, and a drive over a little more than a period, or as much as the bench allows."""
     spec, shape = chip.modulator, (chip.cores, chip.bank.inputs)
     least, greatest = max(limits.drive_v[0], -1.25 * spec.v_pi_v), min(limits.drive_v[1], 1.25 * spec.v_pi_v)
     repeats = min(max(math.ceil((symbol_noise(chip) / 0.005) ** 2), 2), 256)
     drive_v = torch.linspace(least, greatest, _POINTS, dtype=torch.float64).view(-1, 1, 1, 1)
-    return torch.full(shape, spec.v_null_v, dtype=torch.float64), drive_v.expand(-1, repeats, *shape)
+    drive_v = drive_v.expand(-1, repeats, *shape)
+    idle_v = predistorted_drive_v(level=idle_levels(chip, 1, repeats), v_pi_v=spec.v_pi_v)
+    return torch.full(shape, spec.v_null_v, dtype=torch.float64), drive_v, idle_v.expand_as(drive_v)
 
 
 def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
@@ -76,7 +79,8 @@ def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
     # from the cosines, and so tells on which side each null lies.
     for core in range(chip.cores):
         swing = swings[:, core, live_outputs[core]].reshape(-1, chip.bank.inputs) * live_inputs[core]
-        middle = idle[:, core, live_outputs[core]].ravel() - swing @ np.cos(np.pi * crest[core] / v_pi[core])
+        at_idle = np.cos(np.pi * (first.idle_v[0, :, core].numpy() - crest[core]) / v_pi[core]).mean(0)
+        middle = idle[:, core, live_outputs[core]].ravel() - swing @ at_idle
         sides = np.linalg.lstsq(np.column_stack([swing, np.ones(len(swing))]), middle)[0][:-1]
         crest[core] += v_pi[core] * (sides > 0)
     null_v = (bias_v + crest - spec.v_null_v + v_pi) % (2 * v_pi) - v_pi  # the nearest to the datasheet's

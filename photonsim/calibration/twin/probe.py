@@ -13,16 +13,35 @@ from photonsim.chip import Chip, link
 from photonsim.chip.die import checked_twin
 from photonsim.devices.converter import adc_steps
 from photonsim.errors import InputError
+from photonsim.kernels import streams
 
 _VALUES_AT_ONCE = 1 << 18
-_MAX_DOUBLINGS = 16  # of the readout's full scale
+_WIDENING, _MAX_WIDENINGS = 1.4, 32  # of the readout's full scale
+
+
+def _adc_step(chip: Chip) -> float:
+    """As a transmission, in the readout's range for one lit channel."""
+    bits = chip.active.adc.bits
+    return 1.25 / adc_steps(bits) if bits else 0.0
+
+
+def _glow(chip: Chip) -> float:
+    return min(4 * _adc_step(chip) / math.sqrt(chip.bank.inputs), 0.5)
+
+
+def idle_levels(chip: Chip, groups: int, repeats: int) -> Tensor:
+    """A little light for the idle inputs, which varies from repeat to repeat and cancels in a difference.
+
+    A mean of rounded readings is only right if they scatter over the ADC's steps.
+    """
+    shape = (groups, repeats, chip.cores, chip.bank.inputs)
+    return _glow(chip) * torch.rand(shape, generator=streams.generator("idle"), dtype=torch.float64)
 
 
 def symbol_noise(chip: Chip) -> float:
     """The rms noise of one reading of one lit channel, as a transmission, by the datasheet."""
-    noise, bits = link.Noise.of(chip), chip.active.adc.bits
-    rounding = (1.25 / adc_steps(bits)) ** 2 / 12 if bits else 0.0
-    return math.sqrt(noise.dark + noise.shot + noise.rin + rounding)
+    noise = link.Noise.of(chip)
+    return math.sqrt(noise.dark + noise.shot + noise.rin + _adc_step(chip) ** 2 / 12)
 
 
 class Probe:
@@ -35,14 +54,17 @@ class Probe:
 
     def expect(self, current_a: float) -> None:
         """Choose the readout's range for signals of up to this current."""
-        self.full_scale_a = 1.15 * current_a + 5 * symbol_noise(self.chip) * link.unit_current_a(self.chip)
+        headroom = 1.15 + 0.6 * _glow(self.chip) * (self.chip.bank.inputs - 1)
+        self.full_scale_a = headroom * current_a + 5 * symbol_noise(self.chip) * link.unit_current_a(
+            self.chip
+        )
         self._bias_v: Tensor | None = None
 
-    def read(self, controls: Tensor, bias_v: Tensor, drive_v: Tensor) -> Reading:
+    def read(self, controls: Tensor, bias_v: Tensor, drive_v: Tensor, idle_v: Tensor) -> Reading:
         bench, limits = self.bench, self.bench.limits
         controls, bias_v = controls.double().clamp(*limits.controls), bias_v.clamp(*limits.bias_v)
-        drive_v = drive_v.clamp(*limits.drive_v)
-        if not all(values.isfinite().all() for values in (controls, bias_v, drive_v)):
+        drive_v, idle_v = (volts.clamp(*limits.drive_v).contiguous() for volts in (drive_v, idle_v))
+        if not all(values.isfinite().all() for values in (controls, bias_v, drive_v, idle_v)):
             raise InputError("the twin asks for a setting that is not a number; calibrate the die afresh")
         if self._bias_v is None or not torch.equal(bias_v, self._bias_v):
             bench.set_bias(bias_v)
@@ -51,27 +73,29 @@ class Probe:
         bench.set_controls(controls)
         self.settings += 1
         top = 1 - 1.5 / adc_steps(min(self.chip.active.adc.bits or 8, 8))
-        for _ in range(_MAX_DOUBLINGS):
-            currents_a, peak_a = self._send(drive_v)
+        for _ in range(_MAX_WIDENINGS):
+            currents_a, peak_a = self._send(drive_v, idle_v)
             if peak_a < top * self.full_scale_a:
                 inputs = self.chip.bank.inputs
                 lit_a, idle_a = currents_a[:, :inputs].movedim(1, -1), currents_a[:, inputs:].mean(1)
-                return Reading(controls, bias_v, drive_v, lit_a.contiguous(), idle_a)
-            self.full_scale_a *= 2
+                return Reading(controls, bias_v, drive_v, idle_v, lit_a.contiguous(), idle_a)
+            self.full_scale_a *= _WIDENING
             bench.set_gain(self.full_scale_a)
-        raise InputError(f"the readout saturates at every gain, up to {self.full_scale_a / 2:.3g} A")
+        raise InputError(f"the readout saturates at every gain, up to {self.full_scale_a:.3g} A")
 
-    def _send(self, drive_v: Tensor) -> tuple[Tensor, float]:
+    def _send(self, drive_v: Tensor, idle_v: Tensor) -> tuple[Tensor, float]:
         """Mean currents, shape (groups, patterns, cores, outputs), and the greatest of any symbol."""
         groups, repeats, cores, inputs = drive_v.shape
         outputs = self.chip.bank.outputs
         patterns = inputs + -(-inputs // 4)  # the idle ones, last, are subtracted from all the others
-        lit = torch.eye(patterns, inputs, dtype=torch.float64)[:, None]
+        lit = torch.eye(patterns, inputs, dtype=torch.bool)[:, None]
         sums, peak_a = torch.zeros(groups * patterns, cores, outputs, dtype=torch.float64), 0.0
         at_once = max(1, _VALUES_AT_ONCE // cores // max(inputs, outputs))
         for symbols in torch.arange(groups * repeats * patterns).split(at_once):
             turn, pattern = symbols // patterns, symbols % patterns
-            currents_a = self.bench.send(drive_v.flatten(0, 1)[turn] * lit[pattern])
+            currents_a = self.bench.send(
+                drive_v.flatten(0, 1)[turn].where(lit[pattern], idle_v.flatten(0, 1)[turn])
+            )
             self.symbols += len(symbols)
             if currents_a.shape != (shape := (len(symbols), cores, outputs)):
                 raise InputError(f"the bench read the shape {tuple(currents_a.shape)}, not {shape}")

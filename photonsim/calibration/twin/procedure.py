@@ -1,5 +1,6 @@
 """The course of a calibration. The same steps measure a bench, resume, and redo a fit from its record."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -12,9 +13,11 @@ from photonsim.calibration.twin.result import Calibration, Dead
 from photonsim.calibration.twin.rings import RingFitter
 from photonsim.calibration.twin.samples import Samples, weight_drive
 from photonsim.calibration.twin.session import Session
-from photonsim.chip import Chip
+from photonsim.chip import Chip, link
 from photonsim.chip.banks import KINDS
 from photonsim.chip.die import Die
+from photonsim.devices.units import from_db
+from photonsim.errors import InputError
 from photonsim.kernels import streams
 
 FITTERS: dict[str, type[Fitter]] = {"behavioral": CellFitter, "microring": RingFitter}
@@ -32,12 +35,17 @@ def calibration(session: Session, chip: Chip) -> Calibration:
     readings = session.read(
         "modulators", blind("modulators", scans), *modulators.scan_drive(chip, session.limits)
     )
-    twin, inputs, outputs = modulators.fit_front(readings, chip)
+    front, inputs, outputs = modulators.fit_front(readings, chip)
     fitter = kind(chip, inputs[:, None] & outputs[..., None])
     session.expect(max(float((r.lit_a.amax(0) - r.lit_a.amin(0)).max()) for r in readings))
 
-    survey = Samples.of(session.read("survey", blind("survey", plan.survey), *weight_drive(twin)), twin)
-    twin = fitter.find(twin, survey)
+    readings = session.read("survey", blind("survey", plan.survey), *weight_drive(front))
+    twin = fitter.find(front, survey := Samples.of(readings, front))
+    light, tolerance = fitter.light(twin)
+    if abs(light - 1) > 0.02 + 4 * tolerance:  # a loss on the way, which is no property of the weights
+        chip = _with_light(chip, light)
+        front = replace(front, chip=chip.without("drift"))
+        twin = fitter.find(front, survey := Samples.of(readings, front))
     twin = fitter.refine(twin, survey, _programmed(session, twin, "working", plan.working)[1])
     return _validated(session, fitter, twin, chip, plan)
 
@@ -54,6 +62,15 @@ def recalibration(session: Session, previous: Die) -> Calibration:
     twin = fitter.touch_up(fitter.follow(twin, first), first)
     twin = fitter.touch_up(twin, _programmed(session, twin, "working", plan.working)[1])
     return _validated(session, fitter, twin, chip, plan)
+
+
+def _with_light(chip: Chip, light: float) -> Chip:
+    """The datasheet with this many times the photocurrent: by its path loss, and beyond that by its laser."""
+    if light <= 0:
+        raise InputError("the weights fall as their controls rise; swap the polarity of the detectors")
+    loss_db = chip.link.path_loss_db - 10 * math.log10(light)
+    power_mw = chip.laser.power_mw * from_db(max(-loss_db, 0))
+    return chip.override({"link.path_loss_db": max(loss_db, 0), "laser.power_mw": power_mw})
 
 
 def _control_limits(session: Session, chip: Chip) -> tuple[float, float]:
@@ -97,6 +114,7 @@ def _validated(session: Session, fitter: Fitter, twin: Die, chip: Chip, plan: Pl
     cell = "heater" if isinstance(fitter, RingFitter) else "cell"
     return Calibration(
         twin=replace(twin, chip=chip.override(stated)),
+        light_db=10 * math.log10(link.unit_current_a(chip) / link.unit_current_a(fitter.chip)),
         recalibration=record.previous is not None,
         accuracy_error=samples.error_rms(wanted),
         working_error=samples.error_rms(wanted, live & ~stuck),

@@ -20,11 +20,12 @@ _PLAN, _PREVIOUS = "plan.safetensors", "previous-twin.safetensors"
 
 
 class Reading(NamedTuple):
-    """What one setting of the controls gave, with one input driven at a time and the others at their bias."""
+    """What one setting of the controls gave, with one input driven at a time and the others idle."""
 
     controls: Tensor  # (cores, outputs, inputs)
     bias_v: Tensor  # (cores, inputs)
     drive_v: Tensor  # (groups, repeats, cores, inputs): what each input is sent, in its turn
+    idle_v: Tensor  # and what it is sent otherwise
     lit_a: Tensor  # (groups, cores, outputs, inputs): the mean over a group's repeats
     idle_a: Tensor  # (groups, cores, outputs): the same, with no input driven
 

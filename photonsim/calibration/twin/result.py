@@ -26,6 +26,7 @@ class Calibration:
 
     twin: Die
     recalibration: bool
+    light_db: float  # photocurrent over the datasheet's, or 0 if within its tolerances
     accuracy_error: float  # measured against wanted, over all cells
     working_error: float  # the same, over the cells whose own devices work
     prediction_error: float  # measured against the twin, where modulator and detector work
@@ -61,6 +62,12 @@ class Calibration:
             found.append(
                 f"the twin predicts its die to only {self.prediction_bits:.1f} bits, so the die is not what "
                 f"the twin models, or changed while it was measured; {advice}"
+            )
+        if self.light_db:
+            found.append(
+                f"the photocurrent is {self.light_db:+.1f} dB from the datasheet's; the twin's chip has "
+                f"link.path_loss_db {self.twin.chip.link.path_loss_db:.2f} and laser.power_mw "
+                f"{self.twin.chip.laser.power_mw:.3g}"
             )
         if self.dead:
             kinds = [dead.device for dead in self.dead]

@@ -1,4 +1,4 @@
-"""Least squares for rows of rings. Given the heat that reaches it, each row is a small problem of its own.
+"""Rows of rings as a fit sees them. Given the heat that reaches it, each row is a small problem of its own.
 
 Values and finite differences come from the simulator's own fused kernel, so the fit has no second copy of
 the physics. Tensors have the shape (settings, cores, outputs, inputs), unless they say otherwise.
@@ -14,10 +14,17 @@ from photonsim.chip.die import Die
 from photonsim.kernels.rings import Rows
 from photonsim.kernels.rings_cpu import FusedRows
 
-# What is fitted for each ring. The first four move its detuning, and the last is the scale of all the heat
-# that it takes from other rings. A row's responsivity comes after them.
-NAMES = ("ring.resonance_nm", "heater.efficiency", "heater.nonlinearity", "heater.crosstalk")
-NAMES += ("ring.coupling", "bus.phase_rad")  # type: ignore[assignment]
+# What is fitted for each ring, with a wide rms distance from the datasheet that only settles what the
+# readings leave open. The first four move its detuning; `heater.crosstalk` scales all the heat that it takes
+# from other rings. A row's responsivity comes after them.
+PRIORS = {
+    "ring.resonance_nm": 10.0,
+    "heater.efficiency": 0.3,
+    "heater.nonlinearity": 0.1,
+    "heater.crosstalk": 0.5,
+    "ring.coupling": 0.3,
+    "bus.phase_rad": 30.0,
+}
 _NUDGE = 0.004  # of a half-width, of the coupling, or in radians
 _VALUES_AT_ONCE = 1 << 22
 
@@ -33,14 +40,15 @@ def parameters(twin: Die) -> Tensor:
     values = dict(twin.deviations)
     values["heater.crosstalk"] = values["heater.crosstalk"][:, 0].view_as(values["ring.coupling"])
     values["bus.phase_rad"] = pad(values["bus.phase_rad"], (0, 1))
-    return torch.cat([*(values[name] for name in NAMES), values["detector.responsivity"][..., None]], -1)
+    return torch.cat([*(values[name] for name in PRIORS), values["detector.responsivity"][..., None]], -1)
 
 
 def with_parameters(twin: Die, vector: Tensor) -> Die:
-    values = dict(zip(NAMES, vector[..., :-1].chunk(len(NAMES), -1), strict=True))
+    values = dict(zip(PRIORS, vector[..., :-1].chunk(len(PRIORS), -1), strict=True))
     taken = values["heater.crosstalk"].clamp(min=-0.99).flatten(1)
     values["heater.crosstalk"] = taken[:, None].expand(-1, taken.shape[1], -1)
     values["heater.nonlinearity"] = values["heater.nonlinearity"].clamp(min=-0.2)
+    values["ring.coupling"] = values["ring.coupling"].clamp(min=-0.7)
     values["heater.efficiency"] = values["heater.efficiency"].clamp(min=-0.9)
     values["bus.phase_rad"] = (values["bus.phase_rad"][..., :-1] + torch.pi) % (2 * torch.pi) - torch.pi
     values["detector.responsivity"] = vector[..., -1]
@@ -74,9 +82,18 @@ class RowModel:
         rows = self.rows._replace(**changes)  # type: ignore[arg-type]
         return FusedRows(rows).respond(self.detuning if detuning is None else detuning)[0] * self.gain
 
+    def restrained(self, step: Tensor) -> Tensor:
+        """The step, with no ring moved further than its slopes can be trusted."""
+        rings = step[..., :-1].unflatten(-1, (len(PRIORS), -1)).clone()
+        moved = (self.levers * rings[..., :4, :].float()).sum(-2).square().mean(0).sqrt()
+        rings[..., :4, :] /= (moved / self.rows.half_width.mean()).clamp(min=1)[..., None, :]
+        rings[..., 4, :].clamp_(-0.1, 0.1)
+        rings[..., 5, :].clamp_(-1, 1)
+        return torch.cat([rings.flatten(-2), step[..., -1:]], -1)
+
     def after(self, step: Tensor) -> Tensor:
         """The weights after a step of each row's parameters."""
-        rings = step[..., :-1].float().unflatten(-1, (len(NAMES), -1))
+        rings = step[..., :-1].float().unflatten(-1, (len(PRIORS), -1))
         weights = self.weights(
             self.detuning + (self.levers * rings[..., :4, :]).sum(-2),
             coupling=(self.rows.coupling + self.spec.coupling * rings[..., 4, :]).clamp(
@@ -89,7 +106,7 @@ class RowModel:
     def normal_equations(self, residual: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
         """JᵀWJ and JᵀWr of each row, where W is `trust`."""
         _, cores, outputs, inputs = residual.shape
-        count = len(NAMES) * inputs + 1
+        count = len(PRIORS) * inputs + 1
         matrix = torch.zeros(cores * outputs, count + 1, count + 1, dtype=torch.float64)
         nudge = _NUDGE * float(self.rows.half_width.mean())
         fused, units = FusedRows(self.rows), torch.eye(inputs)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from photonsim.calibration.twin.probe import symbol_noise
+from photonsim.calibration.twin.probe import idle_levels, symbol_noise
 from photonsim.calibration.twin.record import Reading
 from photonsim.chip import link
 from photonsim.chip.die import Die
@@ -18,13 +18,13 @@ READ_NOISE = 0.003  # of a transmission, which the repeats of an ordinary readin
 _LEAST_REPEATS, _MOST_REPEATS = 4, 512  # in each half
 
 
-def weight_drive(twin: Die, effort: int = 1) -> tuple[Tensor, Tensor]:
-    """Bias and drive for reading weights, in two halves. The levels vary, to dither the ADC."""
-    modulators = Modulators.of(twin, "input")
-    repeats = math.ceil((symbol_noise(twin.chip) / READ_NOISE) ** 2)
+def weight_drive(twin: Die, effort: int = 1) -> tuple[Tensor, Tensor, Tensor]:
+    """Bias, drive and idle drive for reading weights, in two halves. The levels vary, to dither the ADC."""
+    chip, modulators = twin.chip, Modulators.of(twin, "input")
+    repeats = math.ceil((symbol_noise(chip) / READ_NOISE) ** 2)
     repeats = effort * min(max(repeats, _LEAST_REPEATS), _MOST_REPEATS)
-    dither = torch.rand(2, repeats, 1, 1, generator=streams.generator("dither"), dtype=torch.float64)
-    return modulators.v_null_v, modulators.drive_v(1 - 0.2 * dither)
+    lit = 1 - 0.2 * torch.rand(2, repeats, 1, 1, generator=streams.generator("lit"), dtype=torch.float64)
+    return modulators.v_null_v, modulators.drive_v(lit), modulators.drive_v(idle_levels(chip, 2, repeats))
 
 
 class Samples(NamedTuple):
@@ -38,9 +38,10 @@ class Samples(NamedTuple):
         """`twin` knows the modulators."""
         curve = Modulators.of(twin, "input").transmission
         unit_a = link.unit_current_a(twin.chip) * twin.chip.bank.weight_range
+        light = (curve(r.bias_v + r.drive_v) - curve(r.bias_v + r.idle_v) for r in readings)
         halves = [
-            r.signal_a / (unit_a * (curve(r.bias_v + r.drive_v).mean(1) - curve(r.bias_v))[:, :, None])
-            for r in readings
+            reading.signal_a / (unit_a * added.mean(1)[:, :, None])
+            for reading, added in zip(readings, light, strict=True)
         ]
         return cls(torch.stack([r.controls for r in readings]), torch.stack(halves, 1))
 

@@ -31,8 +31,8 @@ class Session:
         self.limits = probe.bench.limits if probe else Limits.of(record.chip)
         self.planned = 1
 
-    def read(self, stage: str, controls: Tensor, bias_v: Tensor, drive_v: Tensor) -> list[Reading]:
-        """The readings of a stage, of which those that the record lacks are taken now."""
+    def read(self, stage: str, controls: Tensor, *volts: Tensor) -> list[Reading]:
+        """The readings of a stage, of which those that the record lacks are taken now, at `volts`."""
         record, probe = self.record, self.probe
         while not record.finished(stage):
             if probe is None:
@@ -40,7 +40,7 @@ class Session:
                     f"{record.folder}: the measurements stop in the {stage} stage; resume them on the bench"
                 )
             symbols = probe.symbols
-            reading = probe.read(controls[len(record.stages[stage])], bias_v, drive_v)
+            reading = probe.read(controls[len(record.stages[stage])], *volts)
             notes = {"time_s": probe.bench.time_s(), "full_scale_a": probe.full_scale_a}
             record.add(stage, reading, planned=len(controls), symbols=probe.symbols - symbols, **notes)
             if self.on_progress:
@@ -96,7 +96,7 @@ def _record(chip: Chip, previous: Die | None, folder: str | Path | None) -> Reco
 def _check_unchanged(probe: Probe, record: Record) -> None:
     """Repeat the last reading, so that two dies, or two temperatures, are never fitted as one."""
     chip, before = record.chip.active, record.readings[-1]
-    now = probe.read(before.controls, before.bias_v, before.drive_v)
+    now = probe.read(before.controls, before.bias_v, before.drive_v, before.idle_v)
     change = (now.signal_a - before.signal_a).mean(0) / link.unit_current_a(chip)
     noise = symbol_noise(chip) / math.sqrt(before.drive_v[..., 0, 0].numel())
     jitter = getattr(chip.bank, "programming_noise", 0.0)

@@ -1,0 +1,62 @@
+"""Searches over a grid, for what has local minima that Gauss-Newton would stay in."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from photonsim.calibration.twin.fitter import changed
+from photonsim.calibration.twin.ring_model import RowModel, bank_of
+from photonsim.calibration.twin.ring_search import reach_nm
+from photonsim.chip.die import Die
+
+_PHASES = 6
+
+
+def misfit(predicted: Tensor, weights: Tensor, live: Tensor) -> Tensor:
+    """The squared error of each row."""
+    return ((predicted - weights).square() * live).sum((0, 3))
+
+
+def bus_phases(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Die:
+    """Turn each bus around the circle, and then each ring between its two buses.
+
+    The second move frees two neighbouring phases that are wrong by opposite angles, as neither can be
+    mended alone.
+    """
+    model = RowModel(twin, controls)
+    phases, turns = model.rows.bus_phase.clone(), torch.arange(_PHASES) * (2 * math.pi / _PHASES)
+    buses = torch.eye(phases.shape[-1])
+    for move in (*buses, *(buses[1:] - buses[:-1])):
+        costs = [misfit(model.weights(bus_phase=phases + turn * move), weights, live) for turn in turns]
+        phases += turns[torch.stack(costs).argmin(0)][..., None] * move
+    return changed(twin, {"bus.phase_rad": phases.double()})
+
+
+def dead_rings(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Die:
+    """A ring with a dead heater shows only by its tail, and as its neighbours' heat moves it."""
+    dead, resonance_nm = twin.deviations["heater.dead"] > 0, twin.deviations["ring.resonance_nm"].clone()
+    controls, weights, shifts = controls[:256], weights[:256], _shifts(twin)
+    for rank in range(1, int(dead.sum(-1).max()) + 1):
+        chosen = dead & (dead.cumsum(-1) == rank)  # at most one in each row
+        model = RowModel(changed(twin, {"ring.resonance_nm": resonance_nm}), controls)
+        to_design = -resonance_nm.float() * model.spec.detuning_per_nm
+        moves = torch.stack([0 * to_design, *(to_design + shift for shift in shifts)]) * chosen
+        costs = torch.stack([misfit(model.weights(model.detuning + move), weights, live) for move in moves])
+        best = costs.argmin(0)[None, ..., None].expand_as(moves[:1])
+        resonance_nm += moves.gather(0, best)[0] / model.spec.detuning_per_nm
+    return changed(twin, {"ring.resonance_nm": resonance_nm})
+
+
+def warming_nm(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Tensor:
+    """The shift of all the rings of each core that fits best, shape (cores, 1, 1)."""
+    model, shifts = RowModel(twin, controls), _shifts(twin)
+    costs = [misfit(model.weights(model.detuning + shift), weights, live).sum(-1) for shift in shifts]
+    return shifts[torch.stack(costs).argmin(0)].view(-1, 1, 1) / model.spec.detuning_per_nm
+
+
+def _shifts(twin: Die) -> Tensor:
+    """Detunings as far as a ring is looked for, an eighth of a linewidth apart."""
+    bank = bank_of(twin)
+    reach = reach_nm(bank) * bank.spec.detuning_per_nm
+    return torch.arange(-reach, reach, float(bank.rows.half_width.mean()) / 4)

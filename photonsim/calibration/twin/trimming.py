@@ -1,0 +1,73 @@
+"""Closed-loop trimming: measure one matrix, and ask the twin for what it lacked."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from photonsim.bench import Bench
+from photonsim.calibration.twin.probe import Probe, check_bench, safe_on_failure
+from photonsim.calibration.twin.samples import Samples, weight_drive
+from photonsim.chip import link
+from photonsim.chip.budget import bits
+from photonsim.chip.die import Die, checked_twin, _checked_weights
+from photonsim.chip.tiling import Tiling
+from photonsim.errors import InputError
+
+_MOST_ROUNDS = 24
+_PATIENCE = 3  # rounds with no gain, after which it stops
+_EFFORT = 32  # times the symbols of an ordinary reading
+
+
+@dataclass(frozen=True, eq=False)
+class Trim:
+    """Bits are of accuracy, free of the reading's noise. The last are from a reading that chose nothing."""
+
+    controls: Tensor = field(repr=False)  # (cores, outputs, inputs), as `Bench.set_controls` takes them
+    measured: Tensor = field(repr=False)  # in the shape of the weights
+    untrimmed_bits: float
+    bits: float
+    settings: int
+
+
+@torch.no_grad()
+def trim(bench: Bench, twin: Die, weights: Tensor) -> Trim:
+    """Hold one matrix in [−1, 1] more exactly than the twin alone can, and leave the bench set to it.
+
+    The matrix must fit on the chip at once: as one tile, or as one tile for each core.
+    """
+    check_bench(bench, checked_twin(twin, getattr(bench, "chip", twin.chip)).chip)
+    twin, weights = checked_twin(twin, bench.chip), _checked_weights(weights).cpu()
+    matrices = weights.double().reshape(-1, *weights.shape[-2:])
+    tiling = Tiling.of(matrices, twin.chip)
+    if tiling.turns > 1:
+        raise InputError(
+            f"weights of shape {tuple(weights.shape)} make {tiling.tiles} tiles, and trimming holds one on "
+            f"each of the chip's {tiling.cores} core(s); trim the tiles one by one"
+        )
+    wanted, used = tiling.cut(matrices), tiling.cut(torch.ones_like(matrices))[0] > 0
+    probe, drive = Probe(bench, twin.chip), weight_drive(twin, _EFFORT)
+    probe.expect(link.unit_current_a(twin.chip) * float(1 + twin.deviations["detector.responsivity"].max()))
+
+    def measure(controls: Tensor) -> Samples:
+        return Samples.of([probe.read(controls[0], *drive)], twin)
+
+    with safe_on_failure(bench):
+        first = samples = measure(twin.solve(wanted))
+        aim, best, idle = wanted, first, 0
+        for _ in range(_MOST_ROUNDS):
+            aim = (aim + wanted - samples.weights).clamp(-2, 2)
+            samples = measure(twin.solve(aim))
+            now, before = ((each.weights - wanted).square() * used for each in (samples, best))
+            idle = 0 if now.sum() < 0.8 * before.sum() else idle + 1
+            best = samples if now.sum() < before.sum() else best
+            if idle == _PATIENCE:
+                break
+        last = measure(best.controls)
+    return Trim(
+        controls=last.controls[0],
+        measured=tiling.join(last.weights).reshape(weights.shape).to(weights.dtype),
+        untrimmed_bits=bits(first.error_rms(wanted, used)),
+        bits=bits(last.error_rms(wanted, used)),
+        settings=probe.settings,
+    )
