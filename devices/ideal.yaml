@@ -17,7 +17,6 @@ bank:
   offset_spread: 0
   crosstalk: 0
   crosstalk_spread: 0
-  drift_per_k: 0
 detector:
   responsivity_spread: 0
   thermal_noise_pa_per_sqrt_hz: 0

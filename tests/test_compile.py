@@ -181,8 +181,8 @@ def test_nan_stays_in_its_sample(training, on_bench):
     model, x = small()
     die = BANK16.fabricate(0)
     sim = ps.compile(model, ps.SimulatedBench(die) if on_bench else die, x, twin=die).train(training)
-    x[2, 0, 3, 3] = math.nan
-    assert sim(x).isnan().any(1).tolist() == [sample == 2 for sample in range(32)]
+    x[2, 0, 3, 3], x[1, 0, 0, 0] = math.nan, math.inf
+    assert sim(x).isnan().any(1).tolist() == [sample in (1, 2) for sample in range(32)]
     assert sim(x[3:]).isfinite().all()
 
 

@@ -32,7 +32,8 @@ def test_errors_are_those_that_the_chip_states(preset):
         rms_error(die, chip), rel=0.02
     )
     fine = die.override({"bank.gain_spread": 0.03, "bank.bits": 6})
-    assert rms_error(fine, fine) == pytest.approx(2 / 2**6 / 0.7 / math.sqrt(12), rel=0.03)
+    assert rms_error(fine, fine.override({"bank.bits": 12})) == pytest.approx(rms_error(fine, fine), rel=0.01)
+    assert rms_error(fine, fine) == pytest.approx(1 / 31 / 0.7 / math.sqrt(12), rel=0.03)
 
 
 def test_crosstalk_reaches_the_neighbours_in_a_row_only():

@@ -50,11 +50,21 @@ def test_converter_errors_match_their_formulas():
         assert ratio.tolist() == pytest.approx([1] * 8, rel=0.03)
 
 
-def test_rin_is_common_to_rows_that_share_light():
-    model, x = nn.Linear(16, 2), torch.rand(16)
-    model.weight.data[1] = -model.weight.data[0]
+def test_rin_is_common_to_the_rows_of_a_tile_only():
+    model, x = nn.Linear(16, 17), torch.rand(16)
+    model.weight.data[[1, 16]] = -model.weight.data[0]
     y, _ = trials(model, BANK16.only("rin"), x, x)
     assert torch.corrcoef(y.T)[0, 1] == pytest.approx(-1, abs=1e-4)
+    assert torch.corrcoef(y.T)[0, 16] == pytest.approx(0, abs=0.02)
+
+
+def test_a_laser_that_sagged_since_calibration_loses_gain_as_on_the_bench():
+    model, x, die = nn.Linear(32, 8, bias=False), torch.rand(32), BANK16.only("shot", "thermal").fabricate(0)
+    dim = die.override({"laser.power_mw": 5})
+    fast, literal = (trials(model, on, x, x, twin=die)[0] for on in (dim, ps.SimulatedBench(dim)))
+    torch.testing.assert_close(fast.mean(0), model(x).double() / 2, atol=2e-4, rtol=0)
+    torch.testing.assert_close(fast.mean(0), literal.mean(0), atol=2e-4, rtol=0)
+    torch.testing.assert_close(fast.var(0), literal.var(0), atol=0, rtol=0.05)
 
 
 @pytest.mark.parametrize(

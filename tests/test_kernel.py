@@ -26,6 +26,7 @@ def job(
         modulation=torch.rand(cores, width, knots) * 0.02,
         dark=1e-3,
         rin=1e-3,
+        shared_light=cores == 1,
     )
     scaling = Scaling(1.0, True, 8, 6, 2.5, torch.rand(groups, outputs) + 0.5, torch.randn(groups, outputs))
     parts = [p._replace(**{k: v for k, v in changes.items() if k in p._fields}) for p in (optics, scaling)]
@@ -52,6 +53,7 @@ def threads():
         {"knots": 0, "dac_bits": None, "saturates": False, "rin": 0.0},
         {"input_gain": -4.0},
         {"rin": 1.0},
+        {"shared_light": False},
     ],
     ids=str,
 )
@@ -152,3 +154,13 @@ def test_no_two_outputs_or_samples_are_correlated():
         scores = product[tuple(torch.triu_indices(1024, 1024, 1))] / 32
         assert scores.abs().max() < 5.8
         assert scores.std() == pytest.approx(1, abs=0.01)
+
+
+def test_no_lag_between_outputs_is_correlated():
+    """All lags at once, within each of the two kinds of draw and between them, for values and for squares."""
+    z = torch.cat([normals(2048, 4096, key) for key in range(3)])
+    for values in (z, (z.square() - 1) / math.sqrt(2)):
+        even, odd = (torch.fft.rfft(values[:, start::2]) for start in (0, 1))
+        for a, b in ((even, even), (odd, odd), (even, odd)):
+            sums = torch.fft.irfft((a * b.conj()).sum(0))[1:1024]
+            assert sums.abs().max() < 4.8 * math.sqrt(values.numel() / 2)

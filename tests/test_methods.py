@@ -123,23 +123,20 @@ def test_angles_order_the_methods():
     assert 80 < angle(IDEAL, rule="spsa") <= 90
 
 
-def test_training_on_fresh_dies_withstands_an_unseen_one():
-    data, chip = (
-        ps.studies.load_data("digits"),
-        BANK16.override({"calibration.enabled": False, "bank.offset_spread": 0.25}),
-    )
-    model, recipe = (
-        ps.init.he_(ps.models.mlp([64, 32, 10], "relu")),
-        Recipe(steps=250, learning_rate=0.01, batch_size=64),
-    )
-    errors = {}
-    for aware in (None, "dies"):
-        sim, _ = train_ex_situ(model, chip, data.train, recipe, aware=aware)
-        errors[aware] = 0
-        for seed in range(100, 110):
-            ps.reconnect(sim, chip, seed=seed)
-            errors[aware] += ps.training.evaluate(sim, data.test).error_pct
-    assert errors["dies"] < 0.8 * errors[None]
+def test_aware_training_meets_the_twin_or_fresh_dies_and_never_the_real_die():
+    model, samples = problem()
+    model[2].p = 0
+    chip = BANK16.only("weights").override({"bank.offset_spread": 0.15})
+    recipe = Recipe(steps=5, learning_rate=1e-12)  # one batch, and the same weights at each step
+
+    def losses(seed, aware):
+        return train_ex_situ(model, chip.fabricate(seed), samples, recipe, aware=aware, twin=chip)[1].losses
+
+    digital, on_twin, on_dies = (losses(0, aware) for aware in (None, "twin", "dies"))
+    assert on_twin == pytest.approx(digital, abs=2e-3)
+    assert on_twin != digital
+    assert torch.tensor(on_dies).diff().abs().min() > 1e-3
+    assert on_dies == losses(1, "dies")
 
 
 def test_recalibration_follows_the_drift_and_is_paid_for():

@@ -47,7 +47,8 @@ def test_ranges_freeze_in_eval_where_clipping_is_counted():
     model, x = nn.Linear(32, 8), torch.rand(256, 32)
     sim = ps.compile(model, BANK16, x).eval()
     before = ps.summary(sim).layers[0].ranges
-    sim(2 * x)
+    with pytest.warns(UserWarning, match="ps.fit_ranges"):
+        sim(2 * x)
     (layer,) = ps.summary(sim).layers
     assert layer.ranges == before
     assert layer.clipped_inputs == pytest.approx(0.5, abs=0.03)
@@ -76,3 +77,48 @@ def test_ranges_follow_the_weights_in_training(growth):
     model.load_state_dict(sim.state_dict())
     assert (y - model(x)).norm() < 0.1 * model(x).norm()
     assert ps.summary(sim).layers[1].clipped_sums < 0.01
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 8)), torch.rand(256, 32)
+
+
+def ranges_of(sim):
+    return [layer.ranges for layer in ps.summary(sim).layers]
+
+
+def test_rolling_the_weights_back_rolls_back_the_ranges():
+    model, x = two_layers()
+    sim = ps.compile(model, BANK16, x)
+    before = ranges_of(sim)
+    sim[0].weight.data *= 100
+    sim(x)
+    sim.load_state_dict(model.state_dict())
+    assert ranges_of(sim) == before
+
+
+def test_loading_one_layer_refits_the_others():
+    model, x = two_layers()
+    sim = ps.compile(model, BANK16, x).eval()
+    model[0].weight.data *= 10
+    sim[0].load_state_dict(model[0].state_dict())
+    assert torch.equal(sim(x), ps.compile(model, BANK16, x).eval()(x))
+
+
+def test_a_dummy_of_zeros_gives_way_to_the_first_real_batch():
+    model, x = two_layers()
+    sim = ps.compile(model, BANK16, torch.zeros(1, 32)).eval()
+    assert torch.equal(sim(x), ps.compile(model, BANK16, x).eval()(x))
+
+
+def test_an_outlier_leaves_no_lasting_mark():
+    model, x = two_layers()
+    sim = ps.compile(model.requires_grad_(False), BANK16, x)
+    before = ranges_of(sim)
+    with torch.no_grad():
+        assert (sim(255 * x) - model(255 * x)).norm() < 0.1 * model(255 * x).norm()
+    assert ranges_of(sim) == before
+    sim(255 * x)
+    for _ in range(130):
+        sim(torch.rand(16, 32))
+    assert ranges_of(sim)[0].input < 1.1

@@ -30,7 +30,7 @@ class SimulatedBench:
 
     def set_controls(self, controls: Tensor) -> None:
         self.limits.check("controls", controls, self._controls.shape)
-        controls = controls.detach().to(self._controls, copy=True)
+        controls = self.die.bank(self._controls).quantized(controls.detach().to(self._controls, copy=True))
         jittered = self.die.bank(controls).jittered(controls, self.noise)
         self._controls = controls if jittered is None else jittered
         self.advance(self.chip.bank.settle_time_us * 1e-6)

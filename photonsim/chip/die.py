@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -205,4 +206,10 @@ def checked_twin(twin: Die | Chip, chip: Chip) -> Die:
         raise InputError(f"the twin has {_layout(twin.chip)}, but the hardware has {_layout(chip)}")
     if twin.chip.bank.weight_range != chip.bank.weight_range:
         twin = twin.override({"bank.weight_range": chip.bank.weight_range})
+    bits_of = attrgetter(path := f"bank.{chip.bank.bits_field}")
+    if bits_of(twin.chip.active) != bits_of(chip.active):  # whoever sets the drivers knows their resolution
+        disabled = [name for name in twin.chip.disabled if name != "weights"]
+        twin = replace(
+            twin, chip=twin.chip.active.override({path: bits_of(chip.active), "disabled": disabled})
+        )
     return twin

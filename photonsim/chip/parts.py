@@ -143,6 +143,6 @@ class BehavioralBank(BankLayout):
     crosstalk_spread: Annotated[Fraction, Causes("crosstalk")] = Field(
         0.05, description="Relative rms scatter of crosstalk. Calibration finds only the mean."
     )
-    drift_per_k: Annotated[float, Causes("drift")] = Field(
+    drift_per_k: float = Field(
         0.05, description="Shift of every weight with temperature, in units of the weight range."
     )

@@ -33,9 +33,7 @@ def solve(
                 own, better = better, own
             for i in range(cells):
                 control = min(max((own[i + 1] - offset[core, i]) / gain[core, i], -_ONE), _ONE)
-                controls[turn, core, i] = (
-                    min(np.rint(control * scale), scale - _ONE) * step if steps else control
-                )
+                controls[turn, core, i] = np.rint(control * scale) * step if steps else control
     return controls
 
 

@@ -36,6 +36,7 @@ class _Plan(NamedTuple):
     knots: int
     strips: int  # in a panel
     blocks_at_once: int  # row blocks that share one panel of light
+    shared_light: bool
     key: int
     input_gain: float
     top_level: float
@@ -125,7 +126,7 @@ def _multiply(
         filled = min(lanes, plan.count - first)
         strips = -(-filled // LANES)
         first_block = group * plan.row_blocks + run * plan.blocks_at_once
-        light_block = first_block if plan.cores > 1 else group * plan.row_blocks
+        light_block = group * plan.row_blocks if plan.shared_light else first_block
         clipped[:] = 0
 
         for strip in range(strips):
@@ -248,7 +249,8 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
     codes = steps / scaling.adc_range if steps else 1.0
     plan = _Plan(
         count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots, strips,
-        blocks_at_once=1 if cores > 1 else -(-row_blocks // runs),
+        blocks_at_once=-(-row_blocks // runs) if optics.shared_light else 1,
+        shared_light=optics.shared_light,
         key=key,
         input_gain=float(scaling.input_gain),
         top_level=1.0 if scaling.saturates else np.inf,

@@ -33,7 +33,7 @@ def sample_keys(key: np.uint64, sample: NDArray[np.uint64]) -> tuple[NDArray[np.
 
 @inlined
 def _hashed(first_key: Vec, second_key: Vec, counter: Vec) -> tuple[Vec, Vec]:
-    """Words for a radius and an angle. Serves the kernel on 32-bit lanes, and the reference on int64."""
+    """Words for a radius and an angle; their high bits are well mixed. Serves 32-bit lanes and int64 alike."""
     x = (first_key + counter * _STEP) & _WORD
     x = ((x ^ (x >> 16)) * _FIRST) & _WORD
     x = (((x ^ (x >> 15)) + second_key) * _SECOND) & _WORD
@@ -46,8 +46,10 @@ def reference_normals(key: int, samples: int, counters: Tensor) -> Tensor:
     first, second = (torch.from_numpy(k.astype(np.int64)).to(counters.device)[:, None] for k in keys)
     x, y = _hashed(first, second, counters)
     radius = (-2 * (((x >> 1) | 1).float() / 2**31).log()).sqrt()
-    angle = y.int().float() * (math.pi / 2**32)
-    return torch.stack([radius * angle.sin(), radius * angle.cos() * (1 - 2 * (x & 1))], dim=-1).flatten(1)
+    angle = (y << 1).int().float() * (math.pi / 2**32)
+    return torch.stack(
+        [radius * angle.sin(), radius * angle.cos() * (1 - 2 * (y >> 31 & 1))], dim=-1
+    ).flatten(1)
 
 
 def _fitted(function: Vec, degree: int, domain: tuple[float, float]) -> tuple[float, ...]:
@@ -73,9 +75,10 @@ def draw(draws: Floats, keys: Words, strip: int, first_counter: int, pairs: int)
     for pair in range(pairs):
         x, y = _hashed(first_key, second_key, first_counter + 2 * pair)
         store(draws, 3 * pair * LANES, as_floats(x))
-        store(draws, (3 * pair + 1) * LANES, simd.to_floats(y) * 2.0**-31)
+        store(draws, (3 * pair + 1) * LANES, as_floats(y))
     for at in range(0, 3 * pairs * LANES, 3 * LANES):
-        t, sign = load(draws, at + LANES), as_words(load(draws, at)) << 31
+        y = as_words(load(draws, at + LANES))
+        t, sign = simd.to_floats(y << 1) * 2.0**-31, y & 0x80000000
         store(draws, at + LANES, t * simd.polynomial(t * t, _SINE_OVER_T))
         store(draws, at + 2 * LANES, as_floats(as_words(simd.polynomial(t * t, _COSINE)) ^ sign))
     for at in range(0, 3 * pairs * LANES, 3 * LANES):

@@ -47,6 +47,7 @@ class Optics(NamedTuple):
     )
     dark: float  # a row's variance with no light
     rin: float  # variance of a channel's power over its square
+    shared_light: bool  # whether all row blocks take the same light, which they can only on one core
 
 
 class Scaling(NamedTuple):

@@ -24,7 +24,7 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
 
     # Axes below: sample, group, row block, and a tile's inputs or outputs.
     blocks = torch.arange(groups * row_blocks, device=device).view(groups, row_blocks)
-    sources = blocks if cores > 1 else blocks[:, :1]  # on one core, all row blocks are given the same light
+    sources = blocks[:, :1] if optics.shared_light else blocks
     real = torch.arange(row_blocks * height, device=device).view(row_blocks, height) < outputs
     total = variance = windows.source.new_zeros(count, groups, row_blocks, height)
     clipped_inputs = clipped_sums = 0

@@ -15,8 +15,8 @@ from photonsim.config import suggestion
 from photonsim.errors import InputError
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Scope, runtime_of
-from photonsim.network.observation import observe
 from photonsim.network.origins import tensors_in
+from photonsim.network.ranging import after_loading, refit
 from photonsim.network.runtime import Runtime, connect
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -60,19 +60,15 @@ def compile(
     for name, module in sim.named_modules():
         if not isinstance(module, torch.jit.ScriptModule):
             module.forward = Scope(runtime, name, module)
-    _fit_ranges(runtime)
+            if after_loading not in module._load_state_dict_post_hooks.values():
+                module.register_load_state_dict_post_hook(after_loading)
+    refit(runtime, runtime.inputs)
     if not (runtime.layers or runtime.observation.activations):
         raise InputError(
             f"nothing in this {type(model).__name__} would run on the chip: outside the modules kept digital, "
             "it multiplies by no weights and has no MZM, or it is TorchScript"
         )
-    sim.register_load_state_dict_post_hook(_after_loading)
     return sim
-
-
-def fit_ranges(sim: nn.Module, inputs: Any) -> None:
-    """Fit a compiled model's ranges afresh, to its present weights and a typical batch, as `compile` does."""
-    _fit_ranges(runtime_of(sim), Inputs.of(inputs))
 
 
 def reconnect(
@@ -87,28 +83,12 @@ def reconnect(
     before = runtime.hardware
     runtime.use(connect(hardware, twin, runtime.seed if seed is None else seed), seed)
     if (before.chip, before.calibrated) != (runtime.hardware.chip, runtime.hardware.calibrated):
-        _fit_ranges(runtime)
+        refit(runtime, runtime.inputs)
 
 
 def advance(sim: nn.Module, seconds: float) -> None:
     """Let simulated time pass. The die drifts with its controls held; nothing is reprogrammed."""
     runtime_of(sim).hardware.advance(seconds)
-
-
-def _fit_ranges(runtime: Runtime, inputs: Inputs | None = None) -> None:
-    runtime.observation = observe(runtime, inputs or runtime.inputs)
-    runtime.inputs, runtime.fitted_to = inputs or runtime.inputs, runtime.weights_fingerprint()
-    for name, use in runtime.observation.uses.items():
-        layer = runtime.layer(name)
-        layer.state.dropout_gain = use.dropout_gain
-        layer.fit_ranges(use.seen, use.weights)
-
-
-def _after_loading(sim: nn.Module, _: Any) -> None:
-    """Other weights give other activations, which the old ranges would clip or bury in noise."""
-    runtime = runtime_of(sim)
-    if runtime.weights_fingerprint() != runtime.fitted_to:
-        _fit_ranges(runtime)
 
 
 def _copied(model: Model) -> Model:

@@ -34,8 +34,16 @@ class Inputs(NamedTuple):
             raise InputError(f"the inputs are empty: their shape is {inputs.shapes}")
         if not inputs.tensors[0].isfinite().all():  # later ones may be masks, which hold −inf
             raise InputError("the inputs hold NaN or infinite values, which cannot set a range")
-        copy: Inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), inputs)
+        return inputs.copied()
+
+    def copied(self) -> "Inputs":
+        copy: Inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), self)
         return copy
+
+    @property
+    def informative(self) -> bool:
+        """Whether they can set a range."""
+        return any(bool(first.any() and first.isfinite().all()) for first in self.tensors[:1])
 
     @property
     def tensors(self) -> list[Tensor]:

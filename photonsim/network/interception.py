@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from photonsim.errors import InputError
 from photonsim.network import checkpoints
+from photonsim.network.inputs import Inputs
 from photonsim.network.operations import OPERATIONS
 from photonsim.network.origins import Origin, Origins, Source
 from photonsim.network.runtime import Runtime
@@ -48,6 +49,10 @@ class Scope:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         interceptor = _current.get()
         if interceptor is None or interceptor.runtime is not self.runtime:
+            if self.runtime.pending:
+                self.runtime.pending(
+                    self.runtime, Inputs(args, kwargs) if self.module is self.runtime.root else None
+                )
             if self.runtime.hardware.exact and not self.runtime.metered:
                 return self.__wrapped__(*args, **kwargs)
             return Interceptor(self.runtime).run(self, *args, **kwargs)
@@ -58,10 +63,12 @@ def is_compiled(model: nn.Module) -> bool:
     return any(isinstance(vars(module).get("forward"), Scope) for module in model.modules())
 
 
-def runtime_of(sim: nn.Module) -> Runtime:
+def runtime_of(sim: nn.Module, settled: bool = True) -> Runtime:
     """The runtime of a compiled model, also through a wrapper such as DistributedDataParallel."""
     for module in sim.modules() if isinstance(sim, nn.Module) else ():
         if isinstance(scope := vars(module).get("forward"), Scope):
+            if settled and scope.runtime.pending:
+                scope.runtime.pending(scope.runtime, None)
             return scope.runtime
     raise InputError(f"this {type(sim).__name__} is not compiled: pass the model that ps.compile returned")
 

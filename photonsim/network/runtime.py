@@ -1,5 +1,6 @@
 """What a compiled model has beside its weights: the hardware, and a photonic layer for each matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ class Runtime:
     backward: Backward
     metered: bool = False  # whether to count the work of a flawless chip too, at some cost in speed
     observation: "Observation" = field(init=False)  # of a pass on those inputs
-    fitted_to: int = 0  # fingerprint of the weights that the ranges belong to
+    fitted_to: int = 0  # `fingerprint` when the ranges were last fitted, or restored
+    pending: Callable[["Runtime", Inputs | None], None] | None = None  # to be done before its next use
     layers: dict[str, PhotonicLayer] = field(default_factory=dict)
     names: Names = field(default_factory=Names)
 
@@ -82,6 +84,10 @@ class Runtime:
             layer.reconnect(hardware, seed)
             self._wire(layer)
 
-    def weights_fingerprint(self) -> int:
-        tensors = {name: value for name, value in self.root.state_dict().items() if isinstance(value, Tensor)}
-        return fingerprint({name: value for name, value in tensors.items() if value.layout == torch.strided})
+    def fingerprint(self) -> int:
+        """Of the weights and the ranges together."""
+        saved = self.root.state_dict().items()
+        weights = {name: t for name, t in saved if isinstance(t, Tensor) and t.layout == torch.strided}
+        return streams.key(
+            fingerprint(weights), *sorted((name, layer.state.ranges) for name, layer in self.layers.items())
+        )

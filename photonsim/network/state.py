@@ -13,7 +13,6 @@ from photonsim.config import validate
 from photonsim.errors import InputError
 from photonsim.network.interception import runtime_of
 from photonsim.network.runtime import Runtime, fingerprint
-from photonsim.nn.hardware import DieHardware
 from photonsim.nn.layer import LayerState, Tally
 from photonsim.nn.ranges import Ranges
 
@@ -29,7 +28,7 @@ def _setup(runtime: Runtime) -> dict[str, object]:
     hardware = runtime.hardware
     return {
         "chip": _figures(hardware.chip),
-        "die": hardware.die.seed if isinstance(hardware, DieHardware) else "on a bench",
+        "die": "on a real bench" if hardware.simulated_die is None else hardware.simulated_die.seed,
         "model": {name: list(use.weights.shape) for name, use in runtime.observation.uses.items()},
     }
 
@@ -41,7 +40,7 @@ def runtime_state(sim: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "setup": _setup(runtime),
         "twin": fingerprint(dict(runtime.hardware.twin.deviations)),
         "seed": runtime.seed,
-        "weights": runtime.weights_fingerprint(),
+        "fingerprint": runtime.fingerprint(),
         "layers": {
             name: [asdict(layer.state), asdict(layer.tally)] for name, layer in runtime.layers.items()
         },
@@ -65,7 +64,7 @@ def restore_runtime(
             )
     same_twin = header["twin"] == fingerprint(dict(runtime.hardware.twin.deviations))
     runtime.hardware.restore({name.removeprefix("hardware/"): value for name, value in tensors.items()})
-    runtime.seed, runtime.fitted_to, runtime.layers = header["seed"], header["weights"], {}
+    runtime.seed, runtime.fitted_to, runtime.layers = header["seed"], header["fingerprint"], {}
     for name, (state, tally) in header["layers"].items():
         layer, ranges = runtime.layer(name), state["ranges"] and Ranges(*state["ranges"])
         layer.state, layer.tally = LayerState(**{**state, "ranges": ranges}), Tally(**tally)

@@ -29,7 +29,7 @@ def send_errors(layer: "PhotonicLayer", errors: Tensor, weights: Tensor) -> Tens
     if layer.hardware.exact:
         layer.count(windows, weights, passes=2)
         return torch.einsum("vgi,goi->vgo", errors, weights)
-    output, _ = layer.run(windows, weights.contiguous(), None, training=True)
+    output, _ = layer.run(windows, weights.contiguous(), None, training=True, with_gradients=True)
     return output.view(*errors.shape[:2], -1) * peaks
 
 
@@ -47,8 +47,14 @@ def _back_through_chip(
 class OnHardware(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, layer: "PhotonicLayer", training: bool
-    ) -> Tensor:  # fmt: skip
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+        layer: "PhotonicLayer",
+        *modes: bool,
+    ) -> Tensor:
         ctx.geometry, ctx.layer, ctx.program = geometry, layer, None
         ctx.save_for_backward(x, weight)
         if layer.hardware.exact:  # here only to be counted
@@ -56,7 +62,7 @@ class OnHardware(torch.autograd.Function):
             return geometry.exact(x, weight, bias).clone()
         shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
         with torch.autocast(x.device.type, enabled=False):
-            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, training)
+            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, *modes)
         return output.resize_(shape).to(dtype)  # a view would refuse an in-place activation
 
     @staticmethod
@@ -76,4 +82,4 @@ class OnHardware(torch.autograd.Function):
         of_x, *others = ctx.geometry.gradients(
             grad, x.to(grad.dtype), weight.to(grad.dtype), (for_x, *for_parameters)
         )
-        return of_x if from_chip is None else from_chip, *others, None, None, None
+        return of_x if from_chip is None else from_chip, *others, None, None, None, None

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from photonsim.bench import Bench
+from photonsim.bench import Bench, SimulatedBench
 from photonsim.chip import Chip, link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators, modulation_errors
@@ -34,13 +34,22 @@ class Hardware(ABC):
         self.calibrated = any(deviation.any() for deviation in twin.deviations.values())
 
     @abstractmethod
-    def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
-        """One pass. If `lit`, the levels are light already, and no input modulator acts on them."""
+    def multiply(
+        self, program: Program, windows: Windows, scaling: Scaling, signed: bool, lit: bool, key: int
+    ) -> Reading:
+        """A pass for each sign of the inputs, under one loading of the tiles. If `lit`, the levels are light
+        already, and no input modulator acts on them."""
 
     @property
     @abstractmethod
     def target(self) -> Die | Bench:
         """The die as it is now, or the bench."""
+
+    @property
+    def simulated_die(self) -> Die | None:
+        """The truth, which no layer may consult."""
+        die = self.target.die if isinstance(self.target, SimulatedBench) else self.target
+        return die if isinstance(die, Die) else None
 
     @property
     def time_s(self) -> float:
@@ -56,10 +65,6 @@ class Hardware(ABC):
 
     @abstractmethod
     def restore(self, state: dict[str, Tensor]) -> None: ...
-
-    def load(self, program: Program, call: int) -> Program:
-        """The program as it turns out for one call of a layer."""
-        return program
 
     @cached_property
     def weight_error(self) -> float:
@@ -83,9 +88,14 @@ class DieHardware(Hardware):
 
     def __init__(self, die: Die, twin: Die) -> None:
         super().__init__(die.chip, twin)
-        self.die, self.exact = die, die.flawless and twin.flawless
+        # Currents are read in the twin's unit, so a laser that has sagged since calibration loses gain.
+        self._brightness = link.unit_current_a(die.chip) / link.unit_current_a(twin.chip)
+        self.die, self.exact = die, die.flawless and twin.flawless and self._brightness == 1
         self.activations = Activations(die, twin)
         self._modulation = modulation_errors(die, twin)
+        # Tiles that take the same inputs may share one draw of RIN, but not where RIN leads the noise.
+        rin = self.noise.rin * self.chip.bank.inputs * self.chip.bank.weight_range**2 / 3
+        self._shared_light = self.chip.cores == 1 and rin <= self.noise.dark / 2
         self._idle_level = float(self._modulation[..., :1].mean().nan_to_num())
 
     @property
@@ -101,22 +111,29 @@ class DieHardware(Hardware):
     def restore(self, state: dict[str, Tensor]) -> None:
         self.die = replace(self.die, time_s=float(state["time_s"]))
 
-    def load(self, program: Program, call: int) -> Program:
-        jittered = self.die.bank(program.controls).jittered(
-            program.controls, streams.generator("loading", call)
-        )
-        return program if jittered is None else replace(program, controls=jittered, optics={})
-
-    def multiply(self, program: Program, windows: Windows, scaling: Scaling, lit: bool, key: int) -> Reading:
+    def multiply(
+        self, program: Program, windows: Windows, scaling: Scaling, signed: bool, lit: bool, key: int
+    ) -> Reading:
+        jittered = self.die.bank(program.controls).jittered(program.controls, streams.generator(key))
+        if jittered is not None:
+            program = replace(program, controls=jittered, optics={})
         if self.die.warming_k not in program.optics:
             program.optics = {self.die.warming_k: self._optics(program)}
         optics = program.optics[self.die.warming_k]
         if lit:
             optics = optics._replace(modulation=optics.modulation[..., :0])
-        return (cpu if windows.source.is_cpu else reference).multiply(windows, optics, scaling, key)
+        multiply = cpu.multiply if windows.source.is_cpu else reference.multiply
+        plus = multiply(windows, optics, scaling, streams.key(key, "+"))
+        if not signed:
+            return plus
+        scaling = scaling._replace(input_gain=-scaling.input_gain, bias=torch.zeros_like(scaling.bias))
+        minus = multiply(windows, optics, scaling, streams.key(key, "-"))
+        clipped = plus.clipped_inputs + minus.clipped_inputs, plus.clipped_sums + minus.clipped_sums
+        return Reading(plus.output.sub_(minus.output), *clipped)
 
     def _optics(self, program: Program) -> Optics:
-        controls, tiling, weight_range = program.controls, program.tiling, self.chip.bank.weight_range
+        controls, tiling, brightness = program.controls, program.tiling, self._brightness
+        weight_range = self.chip.bank.weight_range
         used = (tiling.inputs - 1) % tiling.width + 1  # channels of a row's last tile
         totals = []
 
@@ -127,12 +144,12 @@ class DieHardware(Hardware):
                 totals.append(torch.stack([total.mean(-1), total[..., :used].mean(-1)], -1))
             else:
                 totals.append(total.expand(*weight.shape[:-1], 2))
-            return weight
+            return weight if brightness == 1 else weight * brightness
 
         tiles = tiling.by_block(blockwise(respond, controls))
         total = tiling.by_block(torch.cat(totals))
         shot = torch.cat([total[:, :, :-1, :, 0], total[:, :, -1:, :, 1]], 2).mul_(
-            self.noise.shot / weight_range
+            self.noise.shot * brightness**2 / weight_range
         )
         return Optics(
             tiles=tiles,
@@ -140,6 +157,7 @@ class DieHardware(Hardware):
             idle_current=tiles[:, :, -1, :, used:].sum(-1) * self._idle_level,
             idle_light=(tiling.width - used) * self._idle_level,
             modulation=self._modulation.to(controls.device),
-            dark=self.noise.dark / weight_range**2,
+            dark=self.noise.dark * (brightness / weight_range) ** 2,
             rin=self.noise.rin,
+            shared_light=self._shared_light,
         )

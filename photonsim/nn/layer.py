@@ -1,6 +1,7 @@
 """One weight matrix on the chip: its ranges, its programming, and its passes through the hardware."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,7 @@ from photonsim.nn.ranges import Ranges, Seen, fit, saturates
 _REFIT_AFTER = (4, 16)  # training steps, and then at every multiple of the next
 _REFIT_EVERY = 64
 _ADC_GROWTH = 1.3
+_ALARMING_SHARE = 0.1
 
 
 @dataclass
@@ -42,7 +44,8 @@ class LayerState:
 
     ranges: Ranges | None = None
     dropout_gain: float | None = None  # if an MZM's light is its input: what dropout multiplies that by
-    steps: int = 0  # changes of the weights in training
+    steps: int = 0  # of training
+    last_peak: float = 0.0  # the largest input of the last of them
     recent_peak: float = 0.0  # the largest input in training since the ranges were fitted
     recent_clipping: float = 0.0  # the share of sums that the ADC clipped in the last training call
     fingerprint: int | None = None  # of the weights that the controls were solved for
@@ -71,7 +74,7 @@ class PhotonicLayer:
     ) -> Tensor:
         if not (x.numel() and weight.numel()):
             return geometry.exact(x, weight, bias)
-        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training)
+        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, torch.is_grad_enabled())
         return output
 
     def reconnect(self, hardware: Hardware, seed: int | None) -> None:
@@ -84,65 +87,67 @@ class PhotonicLayer:
         self.state.recent_peak = self.state.recent_clipping = 0.0
 
     def run(
-        self, windows: Windows, weights: Tensor, bias: Tensor | None, training: bool
+        self, windows: Windows, weights: Tensor, bias: Tensor | None, training: bool, with_gradients: bool
     ) -> tuple[Tensor, Program]:
         """The output as (samples, outputs, places), and the program that gave it."""
         state, hardware, fingerprint = self.state, self.hardware, streams.fingerprint(weights)
         least, greatest = map(float, windows.source.aminmax())
-        if not math.isfinite(least + greatest):  # one bad sample must not set the range of the others
+        if not math.isfinite(least + greatest):  # a bad sample reads NaN, and sets no range for the others
             least, greatest = map(float, windows.source.nan_to_num(0, 0, 0).aminmax())
+            windows = windows._replace(source=windows.source.nan_to_num(math.nan, math.nan, math.nan))
         peak = max(greatest, -least)
         if state.ranges is None:  # a branch that the inputs given to `compile` never took
             self.fit_ranges(Seen.of(windows), weights)
-        if training:
-            self._follow(windows, weights, peak, least < 0, state.fingerprint not in (None, fingerprint))
+        changed = state.fingerprint not in (None, fingerprint)
+        if learning := training and (changed or with_gradients):
+            self._follow(windows, weights, peak, least < 0, changed)
         assert state.ranges is not None
-        program = self._programmed(weights, fingerprint, state.ranges.weight_clip)
-
-        input_range, floor = state.ranges.input, 0.0 if self.lit else hardware.floor
+        ranges = self._widened(state.ranges, peak) if training else state.ranges
         if state.dropout_gain is not None and (training or peak > 1):
-            input_range = state.dropout_gain
-        signs = (1, -1) if state.ranges.signed or least < 0 else (1,)
-        gain = program.scale * (input_range / (1 - floor))
-        offset = (
-            torch.zeros_like(gain)
-            if bias is None
-            else bias.detach().float().expand(gain.numel()).reshape(gain.shape)
-        )
-        if len(signs) == 1:  # between two passes, the modulators' floor cancels by itself
-            offset = torch.addcmul(offset, gain, program.sums, value=-floor)
-        dac_bits = None if self.lit else hardware.chip.dac.bits
-        scaling = Scaling(
-            1 / input_range,
-            saturates(hardware),
-            dac_bits,
-            hardware.chip.adc.bits,
-            state.ranges.adc,
-            gain,
-            offset,
-        )
+            ranges = ranges._replace(input=state.dropout_gain)
+        signed = bool(ranges.signed or least < 0)
 
+        program = self._programmed(weights, fingerprint, ranges.weight_clip)
         rank = dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
-        call = streams.key(self.seed, self.name, rank, self.tally.calls)
-        loaded = hardware.load(program, call)
-        readings = [hardware.multiply(loaded, windows, scaling, self.lit, streams.key(call, 1))]
-        if len(signs) == 2:
-            scaling = scaling._replace(
-                input_gain=-scaling.input_gain, gain=-gain, bias=torch.zeros_like(gain)
-            )
-            readings.append(hardware.multiply(loaded, windows, scaling, self.lit, streams.key(call, -1)))
-            readings[0].output.add_(readings[1].output)
+        key = streams.key(self.seed, self.name, rank, self.tally.calls)
+        scaling = self._scaling(program, ranges, bias, signed)
+        output, clipped_inputs, clipped_sums = hardware.multiply(
+            program, windows, scaling, signed, self.lit, key
+        )
 
-        sums = windows.count * gain.numel() * program.tiling.blocks[2] * len(signs)
-        clipped_sums = sum(reading.clipped_sums for reading in readings)
-        self.count(windows, weights, len(signs))
-        self.tally.inputs += windows.count * windows.taps.numel()
-        self.tally.clipped_inputs += sum(reading.clipped_inputs for reading in readings)
+        inputs = windows.count * windows.taps.numel()
+        sums = output.numel() * program.tiling.blocks[2] * (1 + signed)
+        self.count(windows, weights, 1 + signed)
+        self.tally.inputs += inputs
+        self.tally.clipped_inputs += clipped_inputs
         self.tally.sums += sums
         self.tally.clipped_sums += clipped_sums
-        if training:
+        if learning:
             state.recent_clipping = clipped_sums / sums
-        return readings[0].output, program
+        elif clipped_inputs > _ALARMING_SHARE * inputs and peak * ranges.input_clip > 1.5 * ranges.input:
+            warnings.warn(
+                f"layer {self.name} clips over {_ALARMING_SHARE:.0%} of its inputs, as its ranges were fitted to "
+                "other weights or data; ps.fit_ranges(sim, inputs) fits them again",
+                stacklevel=1,
+            )
+        return output, program
+
+    def _scaling(self, program: Program, ranges: Ranges, bias: Tensor | None, signed: bool) -> Scaling:
+        chip, floor = self.hardware.chip, 0.0 if self.lit else self.hardware.floor
+        gain = program.scale * (ranges.input / (1 - floor))
+        if bias is None:
+            offset = torch.zeros_like(gain)
+        else:
+            offset = bias.detach().float().expand(gain.numel()).reshape(gain.shape)
+        if floor and not signed:  # between two passes, the modulators' floor cancels by itself
+            offset = torch.addcmul(offset, gain, program.sums, value=-floor)
+        dac_bits = None if self.lit else chip.dac.bits
+        return Scaling(
+            1 / ranges.input, saturates(self.hardware), dac_bits, chip.adc.bits, ranges.adc, gain, offset
+        )
+
+    def _widened(self, ranges: Ranges, peak: float) -> Ranges:
+        return ranges if self.lit else ranges._replace(input=max(ranges.input, ranges.input_clip * peak))
 
     def count(self, windows: Windows, weights: Tensor, passes: int) -> None:
         self.tiling = Tiling.of(weights, self.hardware.chip)
@@ -150,18 +155,18 @@ class PhotonicLayer:
         self.tally.passes += passes
         self.tally.vectors += passes * windows.count
 
-    def _follow(self, windows: Windows, weights: Tensor, peak: float, signed: bool, stepped: bool) -> None:
+    def _follow(self, windows: Windows, weights: Tensor, peak: float, signed: bool, changed: bool) -> None:
         """In training, ranges grow at once, and are fitted afresh every so many steps."""
         state = self.state
+        stepped = changed or peak != state.last_peak  # a frozen layer sees steps only in its inputs
         state.steps += stepped
-        state.recent_peak = max(state.recent_peak, peak)
-        if stepped and (state.steps in _REFIT_AFTER or state.steps % _REFIT_EVERY == 0):
+        state.recent_peak, state.last_peak = max(state.recent_peak, peak), peak
+        if (changed and state.steps in _REFIT_AFTER) or (stepped and state.steps % _REFIT_EVERY == 0):
             self.fit_ranges(Seen.of(windows), weights, state.recent_peak)
-        ranges = state.ranges
-        assert ranges is not None
+        assert state.ranges is not None
+        ranges = self._widened(state.ranges, peak)
         overflowing = state.recent_clipping > 2 * ranges.adc_clipping + 0.002
         ranges = ranges._replace(
-            input=ranges.input if self.lit else max(ranges.input, ranges.input_clip * peak),
             adc=ranges.adc * _ADC_GROWTH if overflowing else ranges.adc,
             signed=max(ranges.signed, float(signed)),
         )

@@ -15,7 +15,7 @@ from photonsim.nn.program import row_peaks
 
 _SAMPLED_VALUES = 1 << 16
 _SAMPLED_ROWS = 128
-_INPUT_HEADROOM = 4.0  # the most that an input's range exceeds the largest input seen
+_HEADROOM = 4.0  # the most that a range exceeds the largest value seen
 
 
 class Ranges(NamedTuple):
@@ -82,7 +82,7 @@ def fit(seen: Seen, matrices: Tensor, hardware: Hardware, lit: bool, recent_peak
     elif peak and saturates(hardware):
         rounding = 1 / (12 * dac_steps(chip.dac.bits) ** 2) if chip.dac.bits else 0.0
         cost = noise / max(float(rows.square().mean()), 1e-12) + rounding + chip.modulator.bias_error**2
-        best = best_range(seen.magnitudes, cost, _INPUT_HEADROOM * peak)
+        best = best_range(seen.magnitudes, cost, _HEADROOM * peak)
         input_clip = min(1.0, best / peak)
         input_range = max(best, input_clip * recent_peak)
     input_range = max(input_range, 1e-30) if input_range else 1.0
@@ -108,7 +108,7 @@ def fit(seen: Seen, matrices: Tensor, hardware: Hardware, lit: bool, recent_peak
         )
         draws = torch.randn(sums.shape, generator=streams.generator("sums"), dtype=sums.dtype)
         currents, steps = Histogram.of(sums + variance.sqrt() * draws), adc_steps(chip.adc.bits)
-        best = best_range(currents, 1 / (12 * steps**2), 1.5 * max(width, currents.peak))
+        best = best_range(currents, 1 / (12 * steps**2), _HEADROOM * max(currents.peak, peak / input_range))
         adc_range = best * steps / (steps - 0.5) or adc_range  # the top code is a step short of full scale
         adc_clipping = currents.share_above(adc_range)
     return Ranges(input_range, input_clip, weight_clip, adc_range, adc_clipping, float(seen.signed))

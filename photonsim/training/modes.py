@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from torch import Tensor, nn
 
 from photonsim import network
-from photonsim.bench import Bench, SimulatedBench
+from photonsim.bench import Bench
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.config import suggestion
@@ -126,9 +126,7 @@ def train_in_situ(
 
 
 def _true_gradient(sim: nn.Module, loss_of: LossOf) -> Tensor:
-    target = runtime_of(sim).hardware.target
-    die = target.die if isinstance(target, SimulatedBench) else target
-    if not isinstance(die, Die):
+    if (die := runtime_of(sim).hardware.simulated_die) is None:
         raise InputError("angles: the true gradient is known only for a simulated die")
     return true_gradient(sim, die, loss_of)
 

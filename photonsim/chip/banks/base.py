@@ -46,6 +46,10 @@ class Bank(ABC):
     def respond(self, controls: Tensor) -> Response:
         """What the bank does to light under these controls."""
 
+    def quantized(self, controls: Tensor) -> Tensor:
+        """What the drivers make of controls that `solve` did not give, unless `respond` rounds them itself."""
+        return controls
+
     def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
         """The controls as one loading of them turns out, or None where every loading is the same."""
         return None

@@ -29,6 +29,7 @@ class Behavioral(Bank):
 
     def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
         self.spec = spec = _spec(chip)
+        self.steps = adc_steps(spec.bits) - 1 if spec.bits else 0  # on either side of 0; one code is unused
         self.gain = 1 + deviations["cell.gain"]
         self.offset = (deviations["cell.offset"] + spec.drift_per_k * warming_k) * spec.weight_range
         crosstalk = (spec.crosstalk * (1 + deviations["cell.crosstalk"])).clamp(0, 0.45)
@@ -55,16 +56,15 @@ class Behavioral(Bank):
         return -1.0, 1.0
 
     def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
-        steps = adc_steps(self.spec.bits) if self.spec.bits else 0
-        if (fused := self._fused(cells.solve, weight, self.rounds, steps)) is not None:
+        if (fused := self._fused(cells.solve, weight, self.rounds, self.steps)) is not None:
             return fused
         own = weight
         for _ in range(self.rounds):
             own = self._plus_leak(weight, own, -1)
-        controls = (own - self.offset).div_(self.gain).clamp_(-1, 1)
-        if steps:
-            controls.mul_(steps).round_().clamp_(max=steps - 1).div_(steps)
-        return controls
+        return self.quantized((own - self.offset).div_(self.gain).clamp_(-1, 1))
+
+    def quantized(self, controls: Tensor) -> Tensor:
+        return (controls * self.steps).round() / self.steps if self.steps else controls
 
     def respond(self, controls: Tensor) -> Response:
         if (fused := self._fused(cells.respond, controls)) is not None:

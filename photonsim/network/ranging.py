@@ -1,0 +1,39 @@
+"""Keeping the ranges of a compiled model in step with its weights."""
+
+from typing import Any
+
+from torch import nn
+
+from photonsim.network.inputs import Inputs
+from photonsim.network.interception import runtime_of
+from photonsim.network.observation import observe
+from photonsim.network.runtime import Runtime
+
+
+def fit_ranges(sim: nn.Module, inputs: Any) -> None:
+    """Fit a compiled model's ranges afresh, to its present weights and a typical batch, as `compile` does."""
+    refit(runtime_of(sim, settled=False), Inputs.of(inputs))
+
+
+def refit(runtime: Runtime, inputs: Inputs) -> None:
+    runtime.observation, runtime.inputs = observe(runtime, inputs), inputs
+    for name, use in runtime.observation.uses.items():
+        layer = runtime.layer(name)
+        layer.state.dropout_gain = use.dropout_gain
+        layer.fit_ranges(use.seen, use.weights)
+    runtime.fitted_to = runtime.fingerprint()
+    runtime.pending = None if inputs.informative else settle
+
+
+def after_loading(module: nn.Module, _: Any) -> None:
+    """Other weights give other activations, which the old ranges would clip or bury in noise."""
+    runtime_of(module, settled=False).pending = settle
+
+
+def settle(runtime: Runtime, coming: Inputs | None) -> None:
+    """Before the model is next used. A dummy of zeros gives way to the first real batch that is `coming`."""
+    runtime.pending = None if runtime.inputs.informative else settle
+    if runtime.pending and coming is not None and coming.informative:
+        refit(runtime, coming.copied())
+    elif runtime.fingerprint() != runtime.fitted_to:
+        refit(runtime, runtime.inputs)
