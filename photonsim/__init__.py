@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from photonsim import bench as bench
     from photonsim import init as init
     from photonsim import interop as interop
     from photonsim import models as models
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
     from photonsim.bench import Bench as Bench
     from photonsim.bench import SimulatedBench as SimulatedBench
     from photonsim.bench import open_bench as open_bench
+    from photonsim.calibration.fits import fit as fit
     from photonsim.calibration.twin import calibrate as calibrate
     from photonsim.calibration.twin import recalibrate as recalibrate
+    from photonsim.calibration.twin import trim as trim
     from photonsim.chip import Chip as Chip
     from photonsim.chip.budget import budget as budget
     from photonsim.chip.die import Die as Die
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
     from photonsim.studies.check import check as check
     from photonsim.training.adaptation import adapt as adapt
 
-_PACKAGES = ["devices", "init", "interop", "models", "nn", "studies", "training"]
+_PACKAGES = ["bench", "devices", "init", "interop", "models", "nn", "studies", "training"]
 _HOMES = {
     "Bench": "bench",
     "SimulatedBench": "bench",
@@ -46,13 +49,15 @@ _HOMES = {
     "calibrate": "calibration.twin",
     "check": "studies.check",
     "compile": "network",
+    "fit": "calibration.fits",
     "fit_ranges": "network",
     "load_runtime": "network",
-    "recalibrate": "calibration.twin",
     "open_bench": "bench",
+    "recalibrate": "calibration.twin",
     "reconnect": "network",
     "save_runtime": "network",
     "summary": "network",
+    "trim": "calibration.twin",
     "write_report": "report",
 }
 

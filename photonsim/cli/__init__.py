@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import typer
 
+from photonsim.cli.calibrate import calibrate
 from photonsim.cli.check import check
 from photonsim.cli.chips import chips
 from photonsim.cli.compare import compare
+from photonsim.cli.fit import fit
 from photonsim.cli.serve import serve
 from photonsim.errors import InputError
 
@@ -16,7 +18,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(compare)
 app.command()(check)
 app.command()(chips)
+app.command()(fit)
 app.command()(serve)
+app.command()(calibrate)
 
 
 @app.callback()

@@ -44,7 +44,7 @@ def transmission(
 
 
 def slope(*, u: "Tensor", extinction_db: float | None = None, curve: Curve = None) -> "Tensor":
-    """The derivative of `transmission` by u, the voltage above the null over V_π. It is 0 at null and peak."""
+    """The derivative of `transmission` by u, the voltage above the null over V_π: 0 at null and peak."""
     height = math.pi / 2 * (1 - floor(extinction_db=extinction_db))
     if curve is None:
         return (u * math.pi).sin() * height

@@ -4,9 +4,12 @@ import base64
 import functools
 from collections.abc import Mapping
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import jinja2
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("photonsim.report"),
@@ -38,6 +41,6 @@ def page_files(template: str, figures: Mapping[str, str], **values: object) -> d
     return {**{figure_file(name): svg for name, svg in figures.items()}, "report.html": html}
 
 
-def csv_text(table: pd.DataFrame) -> str:
+def csv_text(table: "pd.DataFrame") -> str:
     """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return table.replace(r"^(\s*[=+\-@])", r"'\1", regex=True).to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,189 @@
+"""Which columns to fit: those that the user names, or else the only ones that can be meant."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from photonsim.calibration.fits import quantities
+from photonsim.calibration.fits.result import Finding
+from photonsim.calibration.labfiles import Column
+from photonsim.calibration.labfiles.units import SYMBOLS, Quantity, Unit, unit_named
+from photonsim.errors import InputError
+
+_ASIDES = re.compile(r"(?i)std|sigma|err|uncert|time|date|temp|index|^(no|n|point|sample|step|row|id)\.?$")
+_STRAY_LIGHT = 0.03  # a detector that reads less than this share of another is not on the device
+_MOST_TRIED = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """A file's columns, and what the user has said of them."""
+
+    columns: Sequence[Column]
+    x: str | None = None
+    y: str | None = None
+    through: str | None = None
+    drop: str | None = None
+    x_unit: str | None = None
+    y_unit: str | None = None
+    dark: float | None = None
+    near_nm: float | None = None
+    resistance_ohm: float | None = None
+    curve: bool | None = None
+
+    def named(self, name: str, unit: str | None) -> Column:
+        """By its name in any case, by its name without its unit or its struct, or by its number from 1."""
+        wanted = " ".join(name.casefold().split())
+        spellings: tuple[Callable[[int, str], str], ...] = (
+            lambda _, text: text,
+            lambda _, text: re.sub(r"\s*[(\[]\D*[)\]]$", "", text),
+            lambda _, text: text[-len(wanted) - 1 :].removeprefix(".") if "." in text else text,
+            lambda number, _: str(number),
+        )
+        found = [column for column in self.columns if column.name == name]
+        for spell in spellings:
+            found = found or [
+                c for k, c in enumerate(self.columns, 1) if spell(k, c.name.casefold()) == wanted
+            ]
+        if len(found) != 1:
+            raise InputError(f"{len(found) or 'no'} columns are called {name!r:.60}. {self.listing()}")
+        return _stated(found[0], unit)
+
+    def swept(
+        self, what: str, kinds: Sequence[Quantity], hint: str | None, plain: Callable[[Column], bool]
+    ) -> Column:
+        """The column for x. It has a unit of one of these `kinds`, or has none and passes `plain`.
+
+        With a `hint`, x is a setting: a column that is stepped, or whose name matches, is preferred.
+        """
+        if self.x:
+            return self.named(self.x, self.x_unit)
+        taken = [self.named(name, None).name for name in (self.y, self.through, self.drop) if name]
+        found = [c for c in self._varying(taken) if (c.unit.quantity in kinds if c.unit else plain(c))]
+        for narrower in (
+            (_is_stepped, lambda c: re.search(hint, c.name, re.I), lambda c: c.unit) if hint else ()
+        ):
+            found = list(filter(narrower, found)) or found
+        if not found or not all(_same(found[0], other) for other in found[1:]):
+            raise self.unclear(what, "--x" if taken else "--x and --y", found)
+        return _stated(found[0], self.x_unit)
+
+    def read(self, x: Column, kinds: Sequence[Quantity]) -> list[Column]:
+        """The columns that may be y: they are as long as x, and have no unit or one of these `kinds`."""
+        if self.y:
+            return [self.named(self.y, self.y_unit)]
+        return [
+            _stated(column, self.y_unit)
+            for column in self._varying([x.name])
+            if len(column.values) == len(x.values)
+            and (column.unit.quantity in kinds if column.unit else not _is_count(column))
+            and not _same(x, column)
+        ]
+
+    def lit(self, x: Column, *, spectrum: bool) -> list[Column]:
+        """The columns that may be the light, brightest first, without detectors that only see stray light."""
+        columns = self.read(x, ("power", "ratio", "voltage", "current"))
+        levels = {}
+        for column in columns:
+            try:
+                series = quantities.light(column, self.dark, spectrum=spectrum)
+                levels[column] = (series.unit, float(np.nanpercentile(series.values, 99.9)))
+            except InputError:
+                levels[column] = ("unreadable", 0.0)  # kept, so that its fit tells what is wrong
+        brightest = {
+            unit: max(level for other, level in levels.values() if other == unit)
+            for unit, _ in levels.values()
+        }
+        kept = [c for c, (unit, level) in levels.items() if level >= _STRAY_LIGHT * brightest[unit]]
+        return sorted(kept, key=lambda column: -levels[column][1])
+
+    def only_fit(
+        self, columns: Sequence[Column], fit: Callable[[Column], Finding], what: str, option: str = "--y"
+    ) -> Finding:
+        """The fit of the one column that holds the feature, or of the first where all give the same."""
+        if not columns or len(columns) > _MOST_TRIED:
+            raise self.unclear(what, option, columns)
+        findings, refusals = {}, []
+        for column in columns:
+            try:
+                findings[column] = fit(column)
+            except InputError as error:
+                if column.flaw:
+                    raise
+                refusals.append(str(error))
+        if not findings:
+            raise InputError(
+                refusals[0] + (f". No other column serves either. {self.listing()}" if refusals[1:] else "")
+            )
+        first, *others = findings.values()
+        if not all(map(first.agrees_with, others)):
+            raise self.unclear(what, option, list(findings))
+        return first
+
+    def unclear(self, what: str, options: str, candidates: Sequence[Column]) -> InputError:
+        doubt = f"any of {', '.join(map(str, candidates))} could be" if candidates else "no column looks like"
+        return InputError(f"{doubt} {what}; choose with {options}. {self.listing()}")
+
+    def listing(self) -> str:
+        return "The columns are:" + "".join(
+            f"\n  {number}. {column.name}: {len(column.known):,} readings, "
+            f"from {column.known.min():.6g} to {column.known.max():.6g}"
+            for number, column in enumerate(self.columns, 1)
+        )
+
+    def _varying(self, taken: Sequence[str]) -> list[Column]:
+        return [
+            column
+            for column in self.columns
+            if column.name not in taken
+            and np.ptp(column.known) > 0
+            and not _ASIDES.search(column.name.split(".")[-1])
+        ]
+
+
+def is_plain_sweep(column: Column) -> bool:
+    """For a column without a unit: it is stepped, and does not just count the rows."""
+    return _is_stepped(column) and not _is_count(column)
+
+
+def spectrum_axis(request: Request) -> Column:
+    def is_wavelength(column: Column) -> bool:
+        if not (is_plain_sweep(column) and 0 < column.known.max() < 3 * column.known.min()):
+            return bool(re.search(r"(?i)wave|lambda|λ|freq", column.name))
+        return True
+
+    return request.swept("the wavelength", ("wavelength", "frequency"), r"wave|lambda|λ|wl", is_wavelength)
+
+
+def _is_stepped(column: Column) -> bool:
+    """Set by an instrument: it runs one way, or up and down in steps that repeat."""
+    steps = np.diff(column.known)
+    steps = steps[steps != 0]
+    one_way = max((steps > 0).mean(), (steps < 0).mean()) > 0.95
+    return bool(
+        one_way or np.isclose(np.abs(steps), np.median(np.abs(steps)), rtol=0.02, atol=0).mean() > 0.8
+    )
+
+
+def _is_count(column: Column) -> bool:
+    return column.known[0] in (0, 1) and bool((np.diff(column.known) == 1).all())
+
+
+def _same(first: Column, second: Column) -> bool:
+    """One setting twice, such as a voltage as set and as read back."""
+    if len(first.values) != len(second.values):
+        return False
+    a, b = (column.values * (column.unit.scale if column.unit else 1) for column in (first, second))
+    return bool(np.nanmax(np.abs(a - b), initial=0) <= 1e-3 * (np.nanmax(a) - np.nanmin(a)))
+
+
+def _stated(column: Column, symbol: str | None) -> Column:
+    return column if symbol is None else replace(column, unit=_unit(symbol))
+
+
+def _unit(symbol: str) -> Unit:
+    if unit := unit_named(symbol):
+        return unit
+    raise InputError(f"unknown unit {symbol!r:.40}; the choices are {', '.join(SYMBOLS)}")

@@ -1,0 +1,106 @@
+"""From fitted figures to the fields of a chip."""
+
+import math
+from typing import Any
+
+from scipy.optimize import brentq
+
+from photonsim.calibration.fits.result import Finding, Part
+from photonsim.chip import Chip
+from photonsim.chip.ring_parts import MicroringBank
+from photonsim.devices import ring
+from photonsim.errors import InputError
+
+Changes = tuple[dict[str, Any], list[str]]
+
+
+def chip_changes(part: Part, found: Finding, chip: Chip) -> Changes:
+    """The fields that a fit sets, by dotted name, and notes on what they assume."""
+    values = {name: figure.value for name, figure in found.figures.items()}
+    if part == "mzm":
+        fields = {f"modulator.{name}": values[name] for name in ("v_pi_v", "v_null_v", "extinction_db")}
+        return {**fields, "modulator.curve": found.curve and list(found.curve)}, []
+    if part == "mzi":
+        return {"modulator.extinction_db": values["extinction_db"]}, [
+            "The chip's modulators take this extinction."
+        ]
+    if part == "detector":
+        return _detector(found)
+    if not isinstance(chip.bank, MicroringBank):
+        raise InputError(f"{chip.name} has no rings or heaters; give a microring chip as --chip")
+    return _ring(values, chip.bank) if part == "ring" else _heater(found, chip.bank)
+
+
+def _detector(found: Finding) -> Changes:
+    if "responsivity_a_per_w" not in found.figures:
+        raise InputError("a chip needs the responsivity in A/W; give --resistance-ohm")
+    fields = {"detector.responsivity_a_per_w": found.figures["responsivity_a_per_w"].value}
+    dark_na, sigma = found.figures["dark_current_na"]
+    if dark_na > 3 * (sigma or 0):
+        return {**fields, "detector.dark_current_na": 2 * dark_na}, [
+            "The chip's dark current is that of two such diodes."
+        ]
+    return fields, ["The dark current is not resolved, so the chip keeps its own."]
+
+
+def _ring(values: dict[str, float], bank: MicroringBank) -> Changes:
+    bank = bank.model_copy(update={"wavelength_nm": values["resonance_nm"], "coupler_loss_db": 0.0})
+    notes = [
+        "The chip's rings are symmetric add-drop rings with this linewidth; their radius follows from the FSR and bank.group_index."
+    ]
+    if "fsr_nm" in values:
+        radius_um = bank.radius_um * bank.fsr_ghz * bank.nm_per_ghz / values["fsr_nm"]
+        bank = bank.model_copy(update={"radius_um": radius_um})
+    else:
+        notes = ["The chip's rings keep their radius, and are symmetric add-drop rings with this linewidth."]
+    finesse = bank.fsr_ghz * bank.nm_per_ghz / values["linewidth_nm"]
+    kept = brentq(lambda k: ring.finesse(coupling=1 - k, amplitude=1) - finesse, 1e-12, 1 - 1e-12, xtol=1e-15)
+    amplitude = bank.amplitude
+    if "extinction_db" in values:  # r²a is known from the finesse, and the depth of the dip divides it
+
+        def leak(a: float) -> float:
+            return float(abs(ring.fields(half_turn=1, coupling=1 - kept / a, amplitude=a)[0]))
+
+        wanted = 10 ** (-values["extinction_db"] / 20)
+        amplitude = brentq(lambda a: leak(a) - wanted, kept, 1, xtol=1e-15)
+    fields: dict[str, Any] = {
+        "wavelength_nm": bank.wavelength_nm,
+        "radius_um": bank.radius_um,
+        "coupling": 1 - kept / amplitude,
+        "loss_db_per_cm": -20 * math.log10(amplitude) / (2 * math.pi * bank.radius_um * 1e-4),
+        "coupler_loss_db": 0.0,
+    }
+    if bank.inputs * bank.channel_spacing_ghz > bank.fsr_ghz:
+        fields["channel_spacing_ghz"] = spacing = math.floor(bank.fsr_ghz / bank.inputs * 100) / 100
+        notes.append(f"To fit in this FSR, the chip's {bank.inputs} channels move to {spacing:g} GHz apart.")
+    spacing_nm = fields.get("channel_spacing_ghz", bank.channel_spacing_ghz) * bank.nm_per_ghz
+    if (linewidths := spacing_nm / values["linewidth_nm"]) < 5:
+        notes.append(
+            f"Its channels are only {linewidths:.2g} linewidths apart, so it may not reach all its weights; "
+            "`photonsim chips` shows its bits, and fewer bank.inputs leave more room."
+        )
+    return {f"bank.{name}": value for name, value in fields.items()}, notes
+
+
+def _heater(found: Finding, bank: MicroringBank) -> Changes:
+    fields, notes, most_mw = {}, [], bank.heater.max_power_mw
+    efficiency = (
+        found.figures["efficiency_nm_per_mw"].value if "efficiency_nm_per_mw" in found.figures else None
+    )
+    if "p_pi_mw" in found.figures:
+        efficiency = bank.fsr_ghz * bank.nm_per_ghz / (2 * found.figures["p_pi_mw"].value)
+        notes.append("In the chip, this heater moves a ring by half an FSR at that power.")
+    if efficiency is not None:
+        fields["efficiency_nm_per_mw"] = efficiency
+        if efficiency < bank.heater.efficiency_nm_per_mw:
+            fields["max_power_mw"] = most_mw = (
+                math.ceil(most_mw * bank.heater.efficiency_nm_per_mw / efficiency * 10) / 10
+            )
+            notes.append(
+                f"To keep its tuning range the chip allows {most_mw:g} mW a heater; check that yours can take it."
+            )
+    if rise := found.figures.get("resistance_rise_per_mw"):
+        fields["nonlinearity"] = rise.value * most_mw if rise.value > 2 * (rise.sigma or 0) else 0.0
+    if not fields:
+        raise InputError("a chip needs the heater's power; give --resistance-ohm")
+    return {f"bank.heater.{name}": value for name, value in fields.items()}, notes

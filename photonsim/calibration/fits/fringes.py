@@ -1,0 +1,127 @@
+"""The sin² fringe of an interferometer, against whatever moves its phase."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from photonsim.calibration.fits.quantities import Series
+from photonsim.calibration.fits.result import Estimate, Trace
+from photonsim.calibration.fits.solver import Solution, extinction_db, solve
+from photonsim.calibration.labfiles.column import Reals
+from photonsim.devices import modulator
+from photonsim.errors import InputError
+
+LEAST_POINTS = 8
+MIN_EXTINCTION_DB = 1.0
+_MAX_MISFIT = 0.2  # rms, over the swing; a straight line through a sin² curve leaves 0.35
+_MIN_SPAN = 0.85  # of the way from a null to a peak
+
+
+def fringe(x: Reals, half_period: float, null: float, floor: float, peak: float) -> Reals:
+    return floor + (peak - floor) * modulator.transmission(voltage_v=x, v_pi_v=half_period, v_null_v=null)
+
+
+def strongest_sinusoid(x: Reals, y: Reals, least_cycles: float, trend: int = 0) -> list[float]:
+    """Starting values for `fringe`, for x from −1 to 1, beside a polynomial of degree `trend`."""
+    count = min(len(x), 1 << 16)
+    grid = np.linspace(-1, 1, count)
+    even = np.interp(grid, x, y)
+    even -= np.polynomial.Legendre.fit(grid, even, trend)(grid)
+    power = np.abs(np.fft.rfft(even, 8 * count))
+    cycles = np.arange(len(power)) / 8 * (count - 1) / count
+    summits = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    trials = [*cycles[summits[np.argsort(-power[summits])[:5]]], *np.arange(0.15, min(3, count / 4), 0.1)]
+    some = np.sort(np.random.default_rng(0).permutation(len(x))[:3000])  # an even stride could alias
+    x, y, slow = x[some], y[some], np.polynomial.legendre.legvander(x[some], trend)
+
+    def attempt(turns: float) -> tuple[float, list[float]]:
+        terms = np.column_stack([np.cos(np.pi * turns * x), np.sin(np.pi * turns * x), slow])
+        weights = np.linalg.lstsq(terms, y)[0]
+        swing, null = np.hypot(*weights[:2]), np.arctan2(-weights[1], -weights[0]) / (np.pi * turns)
+        return float(np.std(terms @ weights - y)), [1 / turns, null, weights[2] - swing, weights[2] + swing]
+
+    return min(attempt(turns) for turns in [*trials, least_cycles] if turns >= least_cycles)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Fringe:
+    """A fitted fringe. Its solution starts with the parameters of `fringe`, for x from −1 to 1."""
+
+    x: Series
+    y: Series
+    solution: Solution
+    used: slice
+
+    @property
+    def scale(self) -> float:
+        return float(np.ptp(self.x.values) / 2)
+
+    @property
+    def middle(self) -> float:
+        return float(self.x.values[0]) + self.scale
+
+    @property
+    def half_period(self) -> Estimate:
+        return self.solution[0].times(self.scale)
+
+    def null(self, order: int) -> Estimate:
+        return self.solution.estimate(lambda p: self.middle + self.scale * (p[1] + 2 * order * p[0]))
+
+    def orders(self) -> list[int]:
+        """Of the nulls within the sweep, or else of the nearest; the closest to 0 comes first."""
+        half, null = self.solution.values[:2]
+        nearest = round(-null / (2 * half))
+        near = nearest + np.arange(-int(1 / half) - 1, int(1 / half) + 2)
+        inside = near[np.abs(null + 2 * near * half) <= 1 + 0.05 * half].tolist() or [nearest]
+        return sorted(inside, key=lambda order: abs(self.middle / self.scale + null + 2 * order * half))
+
+    @property
+    def extinction_db(self) -> Estimate:
+        return extinction_db(self.solution, lambda p: p[2] / p[3])
+
+    @property
+    def peak(self) -> Estimate:
+        return self.solution[3].times(unit_of(self.y))
+
+    @property
+    def misfit(self) -> float:
+        """What the curve misses beyond the noise, rms, over its swing."""
+        return self.solution.misfit / float(self.solution.values[3] - self.solution.values[2])
+
+    @property
+    def trace(self) -> Trace:
+        fitted = np.full_like(self.y.values, np.nan)
+        fitted[self.used] = self.solution.fitted * unit_of(self.y)
+        return Trace(self.x.label, self.y.label, self.x.values, self.y.values, fitted)
+
+
+def unit_of(y: Series) -> float:
+    """A bright reading, which no glitch can set."""
+    return float(np.percentile(np.abs(y.values), 98)) or 1.0
+
+
+def centred(x: Reals) -> Reals:
+    return np.asarray(2 * (x - x.min()) / np.ptp(x) - 1)
+
+
+def fit_fringe(x: Series, y: Series) -> Fringe:
+    """Fit one sin² to a whole sweep, or say why the sweep holds none."""
+    position, level = centred(x.values), y.values / unit_of(y)
+    start = strongest_sinusoid(position, level.clip(-1, 1.5), 0.15)
+    solution = solve(lambda p: fringe(position, *p), start, level)
+    half, _, floor, peak = solution.values
+    swing = solution.estimate(lambda p: p[3] - p[2])
+    lacks = f"'{y.name}' shows no sin² fringe against '{x.name}'"
+    if half > 2 / _MIN_SPAN or half < 0:
+        raise InputError(f"{lacks}: the sweep must reach from a null to a peak, and this one does not")
+    if swing.value < 8 * (swing.sigma or 0) or solution.rms > 0.3 * swing.value:
+        raise InputError(f"{lacks}: nothing periodic stands out from the noise")
+    if solution.misfit > _MAX_MISFIT * swing.value:
+        raise InputError(f"{lacks}: the closest is off by {solution.misfit / swing.value:.0%} of its swing")
+    if floor > peak * 10 ** (-MIN_EXTINCTION_DB / 10):
+        raise InputError(
+            f"{lacks}: it swings by less than {MIN_EXTINCTION_DB:g} dB; if it has an offset, give --dark"
+        )
+    if half < 2 * np.median(np.diff(np.unique(position))):
+        raise InputError(f"{lacks}: the closest has under 4 readings a period; sweep in finer steps")
+    return Fringe(x, y, solution, slice(None))

@@ -1,0 +1,141 @@
+"""A heater: a resonance's wavelength, an interferometer's light, or its own voltage, against its drive."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from photonsim.calibration.fits import quantities
+from photonsim.calibration.fits.choosing import Request, is_plain_sweep
+from photonsim.calibration.fits.fringes import LEAST_POINTS, fit_fringe
+from photonsim.calibration.fits.lines import fit_line
+from photonsim.calibration.fits.quantities import Series
+from photonsim.calibration.fits.result import Estimate, Finding, Trace
+from photonsim.calibration.fits.solver import solve
+from photonsim.calibration.labfiles import Column
+from photonsim.errors import InputError
+
+_OPTICAL = re.compile(r"(?i)opt|light|laser|photo|\bpd|_pd|detect|out|trans|meter|through|drop")
+_SUFFIXES = {"mW": "mw", "mA²": "ma2", "V²": "v2"}
+_MAX_MISFIT = 0.03
+
+
+def fit_heater(request: Request) -> Finding:
+    pair = _electrical(request)
+    if pair and not request.x:
+        column = pair[0]
+    else:
+        hint = r"heat|set|drive|sweep"
+        column = request.swept("the heater's drive", ("current", "voltage", "power"), hint, is_plain_sweep)
+    drive = quantities.in_base_unit(column, "current", "voltage", "power")
+    if pair and (request.resistance_ohm or column.name not in (c.name for c in pair)):
+        pair = None
+    power, electrical = _power(drive, pair, request.resistance_ohm)
+
+    def fit(read: Column) -> Finding:
+        is_shift = (
+            read.unit.quantity == "wavelength"
+            if read.unit
+            else re.search(r"(?i)wave|lambda|reson|λ", read.name)
+        )
+        return _shift(power, read) if is_shift else _fringe(power, read, request.dark)
+
+    kinds = ("wavelength", "power", "ratio", "voltage", "current")
+    reads = [read for read in request.read(column, kinds) if read.name not in [c.name for c in pair or ()]]  # type: ignore[arg-type]
+    if electrical and not reads:
+        return electrical
+    found = request.only_fit(reads, fit, "what the heater moves")
+    if power.unit != "mW":
+        note = "The file gives no heater power; for figures in mW, and for a chip, give --resistance-ohm."
+        return replace(found, notes=(*found.notes, note))
+    if electrical is None:
+        return found
+    columns = {
+        "current": electrical.columns["x"],
+        "voltage": electrical.columns["y"],
+        "y": found.columns["y"],
+    }
+    figures, traces = {**found.figures, **electrical.figures}, found.traces + electrical.traces
+    return Finding(figures, traces, found.notes, columns=columns)
+
+
+def _electrical(request: Request) -> tuple[Column, Column] | None:
+    """The heater's own current and voltage, where the file has both. They are roughly in proportion."""
+    stated = [column for column in request.columns if column.unit and not _OPTICAL.search(column.name)]
+    currents, voltages = (
+        [c for c in stated if c.unit and c.unit.quantity == kind] for kind in ("current", "voltage")
+    )
+    for current in currents:
+        for voltage in voltages:
+            if len(current.values) == len(voltage.values):
+                driven = np.abs(current.values) > 0.3 * np.abs(current.known).max()
+                ratio = (voltage.values[driven] / current.values[driven]).tolist()
+                ratio = [value for value in ratio if value == value]
+                if len(ratio) > 2 and 0 < max(ratio) < 2 * min(ratio):
+                    return current, voltage
+    return None
+
+
+def _power(
+    drive: Series, pair: tuple[Column, Column] | None, ohm: float | None
+) -> tuple[Series, Finding | None]:
+    """What the heat is in proportion to and, from a current and a voltage, the resistance."""
+    if pair:
+        current, voltage = (
+            quantities.in_base_unit(pair[0], "current"),
+            quantities.in_base_unit(pair[1], "voltage"),
+        )
+        power = Series("heater power", current.values * voltage.values, "mW")
+        return power, _resistance(power, current, voltage)
+    if drive.unit == "mW":
+        return drive, None
+    if ohm is None:
+        return drive._replace(values=drive.values**2, unit=f"{drive.unit}²"), None
+    return drive._replace(
+        values=drive.values**2 * (ohm * 1e-3 if drive.unit == "mA" else 1e3 / ohm), unit="mW"
+    ), None
+
+
+def _resistance(power: Series, current: Series, voltage: Series) -> Finding:
+    """V = I·R₀·(1 + rise·P)."""
+    current, voltage, power = quantities.paired(current, voltage, power)
+    most_ma, most_v, most_mw = (float(np.abs(series.values).max()) for series in (current, voltage, power))
+    heat, drive = power.values / most_mw, current.values / most_ma
+    solution = solve(lambda p: p[0] * drive * (1 + p[1] * heat), [1, 0], voltage.values / most_v)
+    figures = {
+        "resistance_ohm": solution[0].times(1e3 * most_v / most_ma),
+        "resistance_rise_per_mw": solution[1].times(1 / most_mw),
+    }
+    trace = Trace(current.label, voltage.label, current.values, voltage.values, solution.fitted * most_v)
+    return Finding(figures, (trace,), current.notes, columns={"x": current.name, "y": voltage.name})
+
+
+def _shift(power: Series, read: Column) -> Finding:
+    shift = quantities.in_base_unit(read, "wavelength") if read.unit else quantities.wavelength(read)
+    x, y = quantities.paired(power, shift)
+    line = fit_line(x, y)
+    if line.slope.value < 0:
+        raise InputError(f"{read} falls as '{x.name}' rises, but a heater only shifts a ring to the red")
+    notes = [f"The shift is not linear in the heat: a line is off by {line.misfit:.1%} of it, rms."] * (
+        line.misfit > 0.005
+    )
+    figures = {f"efficiency_nm_per_{_SUFFIXES[x.unit]}": line.slope, "cold_nm": line.intercept}
+    return Finding(figures, (line.trace,), (*line.notes, *notes), columns={"x": x.name, "y": y.name})
+
+
+def _fringe(power: Series, read: Column, dark: float | None) -> Finding:
+    x, y = quantities.paired(power, quantities.light(read, dark, spectrum=False), least=LEAST_POINTS)
+    found = fit_fringe(x, y)
+    if found.misfit > _MAX_MISFIT:
+        raise InputError(
+            f"{read} is off by {found.misfit:.0%} from sin² of the heater's power, so it is no interferometer's "
+            "light; for a ring, give its resonance wavelength at each setting"
+        )
+    suffix = _SUFFIXES[x.unit]
+    figures: dict[str, Estimate] = {
+        f"p_pi_{suffix}": found.half_period,
+        f"p_null_{suffix}": found.null(found.orders()[0]),
+        "extinction_db": found.extinction_db,
+    }
+    notes = (*quantities.notes_of(x, y), *found.solution.notes)
+    return Finding(figures, (found.trace,), notes, columns={"x": x.name, "y": y.name})

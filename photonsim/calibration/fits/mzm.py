@@ -1,0 +1,56 @@
+"""A modulator: light against its voltage."""
+
+import re
+
+import numpy as np
+
+from photonsim.calibration.fits import quantities
+from photonsim.calibration.fits.choosing import Request, is_plain_sweep
+from photonsim.calibration.fits.curve import measured_curve
+from photonsim.calibration.fits.fringes import LEAST_POINTS, fit_fringe
+from photonsim.calibration.fits.result import Finding
+from photonsim.calibration.labfiles.column import Column
+from photonsim.errors import InputError
+
+MAX_MISFIT = 0.01  # rms, over the swing; beyond it the measured curve is used
+_MOST_V = 150
+
+
+def fit_mzm(request: Request) -> Finding:
+    column = request.swept(
+        "the voltage", ("voltage",), r"bias|drive|set|appl|sweep|source|smu|in\b", is_plain_sweep
+    )
+    if column.unit is None:
+        if np.abs(column.known).max() > _MOST_V or re.search(r"(?i)wave|lambda|freq|curr", column.name):
+            raise InputError(f"{column} states no unit and does not look like volts; give --x or --x-unit")
+        voltage = quantities.Series(
+            column.name, column.readings(), "V", (f"{column} states no unit; taken as volts.",)
+        )
+    else:
+        voltage = quantities.in_base_unit(column, "voltage")
+
+    def fit(read: Column) -> Finding:
+        x, y = quantities.paired(
+            voltage, quantities.light(read, request.dark, spectrum=False), least=LEAST_POINTS
+        )
+        found = fit_fringe(x, y)
+        order, curve, notes = found.orders()[0], None, []
+        if found.misfit > MAX_MISFIT:
+            notes.append(
+                f"The sweep is not sin²: the closest is off by {found.misfit:.1%} of its swing, rms."
+            )
+        if request.curve or (request.curve is None and found.misfit > MAX_MISFIT):
+            found, curve, note = measured_curve(found)
+            order = 0
+            notes.append(note)
+        figures = {
+            "v_pi_v": found.half_period,
+            "v_null_v": found.null(order),
+            "extinction_db": found.extinction_db,
+        }
+        if y.unit == "mW":
+            figures["peak_mw"] = found.peak
+        all_notes = (*quantities.notes_of(x, y), *found.solution.notes, *notes)
+        return Finding(figures, (found.trace,), all_notes, curve, {"x": x.name, "y": y.name})
+
+    return request.only_fit(request.lit(column, spectrum=False), fit, "the modulator's light")

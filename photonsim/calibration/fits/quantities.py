@@ -1,0 +1,118 @@
+"""A column as a physical quantity, in the units that the fits use."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from photonsim.calibration.labfiles.column import MIN_POINTS, Column, Reals
+from photonsim.calibration.labfiles.units import Quantity
+from photonsim.devices.units import LIGHT_SPEED_M_PER_S
+from photonsim.errors import InputError
+
+BASE_UNITS: dict[Quantity, str] = {"wavelength": "nm", "power": "mW", "voltage": "V", "current": "mA"}
+_BAND_NM = (200, 20_000)
+_DETECTOR_RANGE_V = 12  # a negative number beyond this is in decibels
+
+
+class Series(NamedTuple):
+    name: str
+    values: Reals
+    unit: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.unit}" if self.unit else self.name
+
+
+def in_base_unit(column: Column, *quantities: Quantity, option: str = "--x-unit") -> Series:
+    """In nm, mW, V or mA, for a column that states one of `quantities`."""
+    unit = column.unit
+    if unit is None:
+        raise InputError(f"{column} states no unit; put one in its header, or give {option}")
+    if unit.quantity not in quantities:
+        raise InputError(f"{column} is in {unit.symbol}, where a {' or '.join(quantities)} is needed")
+    values = _linear(column) if unit.decibels else column.readings()
+    return Series(column.name, values * unit.scale, BASE_UNITS.get(unit.quantity, ""))
+
+
+def wavelength(column: Column) -> Series:
+    """In nm. Light's wavelength tells its own unit, so a header need not."""
+    values, unit, middle = column.readings(), column.unit, float(np.median(column.known))
+    notes = ()
+    if unit is None and re.search(r"(?i)freq", column.name):
+        raise InputError(f"{column} states no unit; put one in its header, or give --x-unit, such as THz")
+    if unit is None:
+        scales = {"nm": 1.0, "µm": 1e3, "m": 1e9}
+        symbol = next((s for s, scale in scales.items() if _BAND_NM[0] <= middle * scale < _BAND_NM[1]), "nm")
+        values, notes = values * scales[symbol], (f"{column} states no unit; its values are in {symbol}.",)  # type: ignore[assignment]
+    elif unit.quantity == "frequency":
+        values = LIGHT_SPEED_M_PER_S / np.where(values > 0, values * unit.scale, np.nan)
+    else:
+        values = in_base_unit(column, "wavelength").values
+    if (outside := (values < _BAND_NM[0]) | (values > _BAND_NM[1])).any():
+        raise InputError(
+            f"{column} is no wavelength of light: it reaches {values[outside][0]:.6g} nm; check --x and --x-unit"
+        )
+    return Series(column.name, values, "nm", notes)
+
+
+def light(column: Column, dark: float | None, *, spectrum: bool) -> Series:
+    """Linear and positive, from decibels, a power, or a detector's voltage or current of either sign."""
+    values, unit, notes = column.readings(), column.unit, []
+    low, middle, high = np.percentile(column.known, [1, 50, 99])
+    if unit is None and middle < 0 and dark is None:
+        if low > -_DETECTOR_RANGE_V and not spectrum:
+            raise InputError(
+                f"{column} is negative and states no unit, so it may be in decibels or a detector's voltage; "
+                "give --y-unit dBm or --y-unit V"
+            )
+        return Series(column.name, _linear(column), "", (f"{column} states no unit; taken as decibels.",))
+    if unit is None:
+        notes.append(f"{column} states no unit; taken as linear in the light.")
+    elif unit.quantity not in ("power", "ratio", "voltage", "current"):
+        raise InputError(f"{column} is in {unit.symbol}, which is no measure of light")
+    elif unit.decibels:
+        loss = middle > 0 and unit.symbol == "dB" and re.search(r"(?i)loss|atten|\bil\b", column.name)
+        values = _linear(column) ** (-1 if loss else 1) - (0 if dark is None else 10 ** (dark / 10))
+        notes += [f"{column} is a loss, so more of it is less light."] if loss else []
+        return Series(column.name, values * unit.scale, BASE_UNITS.get(unit.quantity, ""), tuple(notes))
+    elif unit.quantity in ("voltage", "current") and dark is None:
+        notes.append(f"{column} is taken to read 0 in the dark; if it does not, give --dark.")
+    zero = dark or 0.0
+    if min(high - zero, zero - low) > 0.25 * (high - low):
+        raise InputError(
+            f"{column} swings to both sides of {zero:g}, so that is not its reading in the dark; give --dark"
+        )
+    if inverted := zero - low > high - zero:
+        notes.append(f"{column} falls as the light rises.")
+    values = (zero - values if inverted else values - zero) * (unit.scale if unit else 1)
+    return Series(column.name, values, BASE_UNITS.get(unit.quantity, "") if unit else "", tuple(notes))
+
+
+def _linear(column: Column) -> Reals:
+    values = column.readings()
+    if (values > 200).any():
+        raise InputError(f"{column} reaches {np.nanmax(values):g}, which is no level in decibels")
+    return np.asarray(10 ** (values / 10))
+
+
+def paired(x: Series, *others: Series, least: int = MIN_POINTS) -> list[Series]:
+    """The readings that all the series have, by rising x."""
+    for other in others:
+        if len(other.values) != len(x.values):
+            raise InputError(
+                f"'{x.name}' has {len(x.values):,} readings, but '{other.name}' has {len(other.values):,}"
+            )
+    rows = np.flatnonzero(np.isfinite([series.values for series in (x, *others)]).all(0))
+    if (count := len(np.unique(x.values[rows]))) < least:
+        raise InputError(f"'{x.name}' has readings at {count} different value(s), and this fit needs {least}")
+    if missing := len(x.values) - len(rows):
+        x = x._replace(notes=(*x.notes, f"Left out {missing:,} row(s) with a missing reading."))
+    rows = rows[np.argsort(x.values[rows], kind="stable")]
+    return [series._replace(values=series.values[rows]) for series in (x, *others)]
+
+
+def notes_of(*series: Series) -> tuple[str, ...]:
+    return tuple(note for one in series for note in one.notes)

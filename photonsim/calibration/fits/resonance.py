@@ -1,0 +1,146 @@
+"""The line shape of one resonance, fitted with its close neighbours and the envelope under it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from photonsim.calibration.fits.features import MIN_DEPTH_DB, Feature
+from photonsim.calibration.fits.quantities import Series
+from photonsim.calibration.fits.result import Estimate, Trace
+from photonsim.calibration.fits.solver import Solution, extinction_db, solve
+from photonsim.calibration.labfiles.column import Reals
+from photonsim.errors import InputError
+
+_LINEWIDTHS = 5  # fitted on each side
+_MOST_NEIGHBOURS = 6
+_MAX_MISFIT = 0.08  # rms, over the depth
+
+
+def airy(detuning: Reals, width: float, fsr: float | None) -> Reals:
+    """A ring's drop power over its peak, |d|² of `devices.ring.fields`; with no FSR known, a Lorentzian.
+
+    `width` is the FSR over the finesse. The through power of any ring is 1 − depth · airy.
+    """
+    reduced = detuning if fsr is None else np.sin(np.pi * detuning / fsr) * (fsr / np.pi)
+    return np.asarray(1 / (1 + (2 * reduced / width) ** 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Resonance:
+    centre_nm: Estimate
+    linewidth_nm: Estimate
+    extinction_db: Estimate | None  # of the through port
+    traces: tuple[Trace, ...]
+    notes: tuple[str, ...]
+
+
+def fit_resonance(
+    x: Series,
+    through: Series | None,
+    drop: Series | None,
+    chosen: Feature,
+    found: Sequence[Feature],
+    fsr_nm: float | None,
+) -> Resonance:
+    """The ports share the centre and the width, and each has an envelope of its own."""
+
+    # Detuning is in frequency, in which a ring is periodic, and in units of the rough width.
+    def detuning(wavelength_nm: Reals) -> Reals:
+        return np.asarray((1 - chosen.centre_nm / wavelength_nm) * (chosen.centre_nm / chosen.width_nm))
+
+    fsr = None if fsr_nm is None else fsr_nm / chosen.width_nm
+    offsets = detuning(x.values)
+    reach = max(min(_LINEWIDTHS, 0.8 * (fsr or np.inf)), np.sort(np.abs(offsets))[min(24, len(offsets) - 1)])
+    others = [
+        (offset, feature)
+        for feature, offset in zip(found, detuning(np.array([f.centre_nm for f in found])), strict=True)
+        if feature != chosen and abs(offset) < min(reach + _LINEWIDTHS, 0.9 * (fsr or np.inf))
+    ]
+    others = sorted(others, key=lambda other: abs(other[0]))[:_MOST_NEIGHBOURS]
+    # A neighbour is fitted whole, or else not at all.
+    low, high = (side * max([reach, *(side * offset + 1 for offset, _ in others)]) for side in (-1, 1))
+    used = (offsets >= low) & (offsets <= high)
+    u = offsets[used]
+    slow = u / np.abs(u).max()
+    curved = bool(min(-u[0], u[-1]) > 2)  # with no wings, a curved envelope would pass for a wider line
+    ports = [port for port in (through, drop) if port is not None]
+    scales = [float(np.percentile(port.values[used], 95 if port is through else 100)) for port in ports]
+
+    def split(p: Reals) -> list[Reals]:
+        return np.split(
+            p, [3 * (1 + len(others)), 3 * (1 + len(others)) + (2 + curved) * (through is not None)]
+        )
+
+    def model(p: Reals) -> Reals:
+        """Each ring has a centre, a log width, and the leak of its dip or, with no through port, a height."""
+        rings, envelope, rest = split(p)
+        lines = [(airy(u - centre, np.exp(width), fsr), size) for centre, width, size in rings.reshape(-1, 3)]
+        parts = []
+        if through is not None:
+            dips = np.prod([1 - (1 - leak) * line for line, leak in lines], 0)
+            parts.append(np.exp(np.polyval(envelope, slow)) * dips)
+        if drop is not None:
+            peaks = sum(size * line for line, size in lines) if through is None else rest[2] * lines[0][0]
+            parts.append(np.exp(rest[0] * slow) * peaks + rest[1])
+        return np.concatenate(parts)
+
+    start = []
+    for offset, feature in [(0.0, chosen), *others]:
+        size = feature.top / scales[0] if through is None else max(feature.bottom / feature.top, 0)
+        start += [offset, np.log(feature.width_nm / chosen.width_nm), size]
+    start += [0.0] * (2 + curved) * (through is not None) + [0.0, 0.0, 1.0][: len(ports) + 1] * (
+        drop is not None
+    )
+    readings = np.concatenate([port.values[used] / scale for port, scale in zip(ports, scales, strict=True)])
+    if len(u) < len(start) + 4:
+        raise InputError(f"'{ports[0].name}' has only {len(u)} readings around {chosen.centre_nm:.3f} nm")
+    solution = solve(model, start, readings, series=[len(u)] * (len(ports) - 1))
+    _check(solution, u, ports[0], chosen, is_dip=through is not None)
+
+    traces = []
+    for port, scale, part in zip(ports, scales, np.split(solution.fitted, len(ports)), strict=True):
+        fitted = np.full_like(offsets, np.nan)
+        fitted[used] = part * scale
+        traces.append(Trace(x.label, port.label, x.values, port.values, fitted, decibels=True))
+    return Resonance(
+        solution.estimate(lambda p: chosen.centre_nm / (1 - p[0] * chosen.width_nm / chosen.centre_nm)),
+        solution.estimate(lambda p: np.exp(p[1]) * chosen.width_nm),
+        None if through is None else _extinction_db(solution, u, readings[: len(u)], fsr),
+        tuple(traces),
+        solution.notes,
+    )
+
+
+def _extinction_db(solution: Solution, u: Reals, through: Reals, fsr: float | None) -> Estimate:
+    """Ripple on the flanks can hide a deep dip's floor from the whole fit. Its bottom alone then shows more."""
+    whole = extinction_db(solution, lambda p: p[2])
+    centre, width, leak = solution.values[0], np.exp(solution.values[1]), solution.values[2]
+    core = np.abs(u - centre) < 0.25 * width
+    if whole.sigma is not None or not solution.misfit or core.sum() < 7:
+        return whole
+
+    def dip(p: Reals) -> Reals:
+        return 1 - (1 - p[2]) * airy(u[core] - p[0], p[1], fsr)
+
+    envelope = np.median(solution.fitted[: len(u)][core] / dip(np.array([centre, width, leak])))
+    bottom = extinction_db(solve(dip, [centre, width, leak], through[core] / envelope), lambda p: p[2])
+    return max(whole, bottom, key=lambda estimate: estimate.value)
+
+
+def _check(solution: Solution, u: Reals, port: Series, chosen: Feature, *, is_dip: bool) -> None:
+    centre, width, size = solution.values[0], np.exp(solution.values[1].clip(-50, 50)), solution.values[2]
+    depth = 1 - size if is_dip else size
+    feature = f"the {'dip' if is_dip else 'peak'} of '{port.name}' at {chosen.centre_nm:.3f} nm"
+    if (np.abs(u - centre) < width / 2).sum() < 2 and abs(centre) < 1:
+        raise InputError(f"{feature} has fewer than 2 readings across its width; sweep in finer steps")
+    if min(centre - u[0], u[-1] - centre) < 0.7 * width and width < 2:
+        raise InputError(f"{feature} is cut off by the end of the sweep")
+    if (
+        abs(centre) > 1
+        or not 1 / 3 < width < 3
+        or (solution[1].sigma or 0) > 0.1
+        or depth < 1 - 10 ** (-MIN_DEPTH_DB / 10)
+        or solution.misfit > _MAX_MISFIT * depth
+    ):
+        raise InputError(f"{feature} does not have the shape of a resonance")

@@ -1,0 +1,88 @@
+"""`photonsim fit`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from photonsim.cli.options import Overwrite, Settings
+
+
+def _column(option: str, what: str) -> Any:
+    return typer.Option(option, metavar="COLUMN", help=f"{what}, by name or by number from 1.")
+
+
+def _unit(option: str, what: str) -> Any:
+    return typer.Option(option, metavar="UNIT", help=f"The unit of {what}, in place of the header's.")
+
+
+def fit(
+    part: Annotated[str, typer.Argument(metavar="PART", help="mzm, ring, mzi, heater or detector.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="CSV, TSV or other text, .xlsx, .mat or .npz.")
+    ],
+    x: Annotated[str | None, _column("--x", "What was swept")] = None,
+    y: Annotated[str | None, _column("--y", "What was read")] = None,
+    through: Annotated[str | None, _column("--through", "A ring's through port")] = None,
+    drop: Annotated[str | None, _column("--drop", "A ring's drop port")] = None,
+    x_unit: Annotated[str | None, _unit("--x-unit", "what was swept")] = None,
+    y_unit: Annotated[str | None, _unit("--y-unit", "what was read")] = None,
+    dark: Annotated[
+        float | None, typer.Option("--dark", metavar="READING", help="The reading with no light.")
+    ] = None,
+    near_nm: Annotated[
+        float | None,
+        typer.Option(
+            "--near-nm", metavar="NM", help="Where to fit a spectrum; by default, at its brightest."
+        ),
+    ] = None,
+    resistance_ohm: Annotated[
+        float | None,
+        typer.Option(
+            "--resistance-ohm", metavar="OHM", help="Of a heater, or a detector's load or amplifier."
+        ),
+    ] = None,
+    curve: Annotated[
+        bool | None,
+        typer.Option("--curve/--no-curve", help="Tabulate a modulator; by default, where it is not sin²."),
+    ] = None,
+    chip: Annotated[
+        str, typer.Option("--chip", metavar="CHIP", help="The preset or YAML file that the fit updates.")
+    ] = "mrr16",
+    settings: Settings = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one flat JSON object.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", metavar="DIR", help="A folder for the plot, the report and the chip."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit a modulator, ring, interferometer, heater or detector to a lab file."""
+    from photonsim.calibration import fits
+    from photonsim.chip import Chip
+    from photonsim.config import parse_settings
+
+    result = fits.fit(
+        cast(fits.Part, part),
+        file,
+        x=x,
+        y=y,
+        through=through,
+        drop=drop,
+        x_unit=x_unit,
+        y_unit=y_unit,
+        dark=dark,
+        near_nm=near_nm,
+        resistance_ohm=resistance_ohm,
+        curve=curve,
+        chip=Chip.load(chip, parse_settings(settings or ())),
+    )
+    closing = ["Add --out DIR for a plot with residuals, and a chip with these figures."]
+    if out:
+        from photonsim.report import write_report
+
+        closing = [*result.chip_notes(), f"Report: {write_report(result, out, overwrite=overwrite)}"]
+    typer.echo(json.dumps(result.as_dict(), indent=2) if as_json else f"{result}\n")
+    if out or not as_json:
+        typer.echo("\n".join(closing), err=as_json)
