@@ -56,7 +56,11 @@ class Fitter(ABC):
 
     @abstractmethod
     def light(self, twin: Die) -> tuple[float, float]:
-        """The photocurrent over the datasheet's, and the rms by which its tolerances let that differ from 1."""
+        """The photocurrent over the datasheet's, and the rms scatter that its tolerances allow for."""
+
+    def tolerances(self, twin: Die) -> dict[str, float]:
+        """Fields for what the twin has and its datasheet may deny, so that it can be switched off."""
+        return {}
 
     def offsets(self, twin: Die, samples: Samples) -> tuple[Tensor, Tensor]:
         """For each cell, the small change of `drifting` that the samples ask for, and its variance."""
@@ -65,8 +69,8 @@ class Fitter(ABC):
         known = information > 1e-3 * information.max()
         change = ((slope * residual).sum(0) / information).where(known, 0)
         scatter = (residual - slope * change)[:, self.live].square().mean()
-        scatter = max(float(scatter) * len(slope) / max(len(slope) - 1, 1), samples.noise**2)
-        return change, (scatter / information).where(known, torch.inf)
+        noise = max(float(scatter) * len(slope) / max(len(slope) - 1, 1), samples.noise**2)
+        return change, (noise / information).where(known, torch.inf)
 
     def sensitivity(self, twin: Die, samples: Samples, step: float = 1e-5) -> tuple[Tensor, Tensor]:
         """How each weight moves with `drifting`, and how far each sample lies from the twin."""

@@ -5,21 +5,21 @@ A row reads Σ_j w_j·(1 − cos(π(V_j − null_j)/V_π,j))/2, whatever its wei
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
+from scipy.optimize import least_squares
 from torch import Tensor
 
 from photonsim.bench import Limits
+from photonsim.calibration.twin.fitter import changed
 from photonsim.calibration.twin.probe import idle_levels, symbol_noise
 from photonsim.calibration.twin.record import Reading
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
-from photonsim.devices.modulator import predistorted_drive_v
+from photonsim.devices.modulator import Curve, predistorted_drive_v, transmission
 from photonsim.errors import InputError
 
 Array = NDArray[np.float64]
@@ -54,18 +54,20 @@ def scan_drive(chip: Chip, limits: Limits) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
-    spec, first = chip.modulator, readings[0]
+    spec, first = chip.active.modulator, readings[0]
     currents = torch.stack([reading.lit_a for reading in readings], 1).numpy()
     idle = torch.stack([reading.idle_a.mean(0) for reading in readings]).numpy()
-    bias_v, drive_v = first.bias_v.numpy(), first.drive_v[:, 0].numpy()
-    v_pi, crest, noise = (np.empty_like(bias_v) for _ in range(3))
-    swings = np.empty(currents.shape[1:])  # (settings, cores, outputs, inputs)
+    bias_v, drive_v, idle_v = first.bias_v.numpy(), first.drive_v[:, 0].numpy(), first.idle_v[0].numpy()
+    v_pi, null, noise = (np.empty_like(bias_v) for _ in range(3))
+    shapes, swings = np.empty_like(drive_v), np.empty(currents.shape[1:])
     for core, index in np.ndindex(bias_v.shape):
         curves = currents[:, :, core, :, index].reshape(len(currents), -1)
-        v_pi[core, index], crest[core, index], swing, noise[core, index] = _cosine(
-            drive_v[:, core, index], curves, spec.v_pi_v
-        )
+        curves = curves - curves.mean(0)
+        shapes[:, core, index] = shape = np.linalg.svd(curves, full_matrices=False)[0][:, 0]
+        v_pi[core, index], null[core, index], cosine = _cosine(drive_v[:, core, index], shape, spec.v_pi_v)
+        swing = cosine @ curves / (cosine @ cosine)
         swings[:, core, :, index] = swing.reshape(len(readings), -1)
+        noise[core, index] = (curves - np.outer(shape, shape @ curves)).std() / np.linalg.norm(cosine)
 
     live_inputs, live_outputs = (
         _alive(np.sqrt(np.square(swings).mean(axes)), float(np.median(noise))) for axes in ((0, 2), (0, 3))
@@ -75,44 +77,53 @@ def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
             "no modulator changes any detector's current by more than its noise; check the lasers, the "
             f"fibres and that modulator.v_pi_v is within a factor of {_V_PI_FACTOR} of {spec.v_pi_v:g} V"
         )
-    # A curve's middle lies half its swing from its null. The sum of these middles is what a row reads apart
-    # from the cosines, and so tells on which side each null lies.
+    # So far `null` is a null or a peak. A curve's middle lies one swing from its null, and the sum of these
+    # middles is what a row reads apart from the cosines, which tells them apart.
     for core in range(chip.cores):
         swing = swings[:, core, live_outputs[core]].reshape(-1, chip.bank.inputs) * live_inputs[core]
-        at_idle = np.cos(np.pi * (first.idle_v[0, :, core].numpy() - crest[core]) / v_pi[core]).mean(0)
+        at_idle = np.cos(np.pi * (idle_v[:, core] - null[core]) / v_pi[core]).mean(0)
         middle = idle[:, core, live_outputs[core]].ravel() - swing @ at_idle
         sides = np.linalg.lstsq(np.column_stack([swing, np.ones(len(swing))]), middle)[0][:-1]
-        crest[core] += v_pi[core] * (sides > 0)
-    null_v = (bias_v + crest - spec.v_null_v + v_pi) % (2 * v_pi) - v_pi  # the nearest to the datasheet's
+        null[core] += v_pi[core] * (sides > 0)
+    for core, index in np.argwhere(live_inputs):
+        start = v_pi[core, index], null[core, index]
+        v_pi[core, index], null[core, index] = _polished(
+            drive_v[:, core, index], shapes[:, core, index], start, spec.curve
+        )
+    null_v = (bias_v + null - spec.v_null_v + v_pi) % (2 * v_pi) - v_pi  # the nearest to the datasheet's
 
     found = {"input.v_pi": v_pi / spec.v_pi_v - 1, "input.null": null_v / spec.v_pi_v}
-    nominal = chip.nominal()
-    deviations = {name: torch.from_numpy(value * live_inputs) for name, value in found.items()}
-    twin = replace(nominal, deviations={**nominal.deviations, **deviations})
+    twin = changed(
+        chip.nominal(), {name: torch.from_numpy(value * live_inputs) for name, value in found.items()}
+    )
     return Front(twin, torch.from_numpy(live_inputs), torch.from_numpy(live_outputs))
 
 
-def _cosine(drive_v: Array, curves: Array, nominal_v: float) -> tuple[float, float, Array, float]:
-    """V_π, the crest, each curve's amplitude and its noise, for curves c + a·cos(π(V − crest)/V_π)."""
-    curves = curves - curves.mean(0)
-    shape = np.linalg.svd(curves, full_matrices=False)[0][:, 0]
+def _cosine(drive_v: Array, shape: Array, nominal_v: float) -> tuple[float, float, Array]:
+    """V_π and the crest of the cosine that is most like `shape`, and that cosine less its mean."""
+    grid = nominal_v * np.geomspace(1 / _V_PI_FACTOR, _V_PI_FACTOR, 201)
+    angles = np.pi * drive_v / grid[:, None]
+    bases = np.stack([np.cos(angles), np.sin(angles)], -1)
+    bases -= bases.mean(1, keepdims=True)
+    parts = np.linalg.pinv(bases) @ shape
+    fits = np.einsum("gpk,gk->gp", bases, parts)
+    best = np.square(fits - shape).sum(1).argmin()
+    cosine, sine = parts[best]
+    return grid[best], math.atan2(sine, cosine) * grid[best] / math.pi, fits[best] / math.hypot(cosine, sine)
 
-    def fit(v_pi: float) -> tuple[Array, float]:
-        angle = np.pi * drive_v / v_pi
-        basis = np.column_stack([np.cos(angle), np.sin(angle), np.ones_like(angle)])
-        parts = np.linalg.lstsq(basis, shape)[0]
-        return parts, float(np.square(basis @ parts - shape).sum())
 
-    grid = nominal_v * np.geomspace(1 / _V_PI_FACTOR, _V_PI_FACTOR, 41)
-    best = min(range(1, len(grid) - 1), key=lambda k: fit(grid[k])[1])
-    bounds, options = (grid[best - 1], grid[best + 1]), {"xatol": 1e-8 * nominal_v}
-    v_pi = float(minimize_scalar(lambda v: fit(float(v))[1], bounds=bounds, options=options).x)
-    cosine, sine, _ = fit(v_pi)[0]
-    crest = math.atan2(sine, cosine) * v_pi / math.pi
-    curve = np.cos(np.pi * (drive_v - crest) / v_pi)
-    curve -= curve.mean()
-    swing = curve @ curves / (curve @ curve)
-    return v_pi, crest, swing, float((curves - np.outer(curve, swing)).std() / np.linalg.norm(curve))
+def _polished(drive_v: Array, shape: Array, start: tuple[float, float], curve: Curve) -> Array:
+    """V_π and the null at which the modulator's own curve fits `shape` best, at any scale."""
+
+    def residual(values: Array) -> Array:
+        v_pi_v, v_null_v = map(float, values)
+        light = transmission(
+            voltage_v=torch.from_numpy(drive_v), v_pi_v=v_pi_v, v_null_v=v_null_v, curve=curve
+        )
+        centred = (light - light.mean()).numpy()
+        return np.asarray(shape - centred * (centred @ shape) / (centred @ centred))
+
+    return np.asarray(least_squares(residual, start, x_scale=start[0], method="lm").x)
 
 
 def _alive(signal: Array, noise: float) -> NDArray[np.bool_]:

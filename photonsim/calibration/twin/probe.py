@@ -1,8 +1,6 @@
 """The one way in which calibration touches a bench: set the controls, then drive each input in turn."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -118,16 +116,3 @@ def check_bench(bench: Bench, chip: Chip) -> None:
         raise InputError(
             f"the bench's drive must reach from 0 V upward, not from {least:g} to {greatest:g} V"
         )
-
-
-@contextmanager
-def safe_on_failure(bench: Bench) -> Iterator[None]:
-    """After any error or Ctrl-C, put the bench in its safe state, and say so if that fails too."""
-    try:
-        yield
-    except BaseException as error:
-        try:
-            bench.make_safe()
-        except Exception as failure:
-            error.add_note(f"The bench could not be put in its safe state: {failure}")
-        raise

@@ -83,7 +83,7 @@ def _shares(chip: Chip, stage: str, count: int) -> Tensor:
     """For each cell, `count` values spread evenly over [0, 1], in an order of its own."""
     shape = (2, count, chip.cores, chip.bank.outputs, chip.bank.inputs)
     order, within = torch.rand(shape, generator=streams.generator("calibration", stage), dtype=torch.float64)
-    return (order.argsort(0) + within) / count
+    return torch.add(order.argsort(0), within) / count
 
 
 def _programmed(
@@ -113,7 +113,7 @@ def _validated(session: Session, fitter: Fitter, twin: Die, chip: Chip, plan: Pl
     }
     cell = "heater" if isinstance(fitter, RingFitter) else "cell"
     return Calibration(
-        twin=replace(twin, chip=chip.override(stated)),
+        twin=replace(twin, chip=chip.override(stated | fitter.tolerances(twin))),
         light_db=10 * math.log10(link.unit_current_a(chip) / link.unit_current_a(fitter.chip)),
         recalibration=record.previous is not None,
         accuracy_error=samples.error_rms(wanted),

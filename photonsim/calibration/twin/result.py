@@ -61,7 +61,8 @@ class Calibration:
             advice = "calibrate it afresh" if self.recalibration else "check the chip's datasheet against it"
             found.append(
                 f"the twin predicts its die to only {self.prediction_bits:.1f} bits, so the die is not what "
-                f"the twin models, or changed while it was measured; {advice}"
+                f"the twin models, changed while it was measured, or has too coarse an ADC; "
+                f"{advice}"
             )
         if self.light_db:
             found.append(

@@ -73,4 +73,4 @@ def _matched(shifts: Tensor, scores: Tensor, bins: int) -> Tensor:
     # A ring's line less a wider one of the same area, which is blind to the slow pull on its neighbours.
     line = 1 / (1 + apart.square()) - 0.25 / (1 + (apart / 4).square())
     line = line / line.norm(dim=-1, keepdim=True).clamp(min=1)
-    return (line @ scores.transpose(0, 1)).permute(2, 1, 0).contiguous()
+    return torch.bmm(line, scores.transpose(0, 1)).permute(2, 1, 0).contiguous()

@@ -96,6 +96,10 @@ class RingFitter(Fitter):
         rows = 1 + twin.deviations["detector.responsivity"][self.live.any(-1)]
         return float(rows.mean()), self.chip.active.detector.responsivity_spread / math.sqrt(len(rows))
 
+    def tolerances(self, twin: Die) -> dict[str, float]:
+        fields = {"bank.dead_fraction": "heater.dead", "bank.heater.nonlinearity": "heater.nonlinearity"}
+        return {field: min(float(twin.deviations[name].abs().mean()), 1) for field, name in fields.items()}
+
     def _wander(self, model: RowModel, weights: Tensor) -> Tensor:
         """The detuning that the rings of a core have in common, in each short run of settings."""
         now, nudge = model.weights(), 0.01 * float(model.rows.half_width.mean())

@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from photonsim.bench import Bench, Limits
-from photonsim.calibration.twin.probe import Probe, check_bench, safe_on_failure, symbol_noise
+from photonsim.bench import Bench, Limits, safe_on_error
+from photonsim.calibration.twin.probe import Probe, check_bench, symbol_noise
 from photonsim.calibration.twin.record import Reading, Record
 from photonsim.chip import Chip, link
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
+from photonsim.kernels import streams
 
 Progress = Callable[[int, int], None]
 
@@ -60,7 +61,7 @@ def open_session(
     check_bench(bench, chip)
     record = _record(chip, previous, folder)
     try:
-        with safe_on_failure(bench):
+        with safe_on_error(bench):
             probe = Probe(bench, chip)
             if record.readings:
                 _check_unchanged(probe, record)
@@ -70,7 +71,7 @@ def open_session(
         if record.readings:
             if record.folder is None:
                 record.keep_in(Path(tempfile.mkdtemp(prefix="photonsim-measurements-")))
-            error.add_note(f"The {len(record.readings)} settings measured so far are in {record.folder}")
+            error.add_note(f"The {len(record.readings)} settings measured are kept in {record.folder}")
         raise
 
 
@@ -84,13 +85,16 @@ def _record(chip: Chip, previous: Die | None, folder: str | Path | None) -> Reco
     record = Record.load(folder)
     if record.finished():
         raise InputError(f"{folder} holds a finished calibration; refit it, or choose another folder")
-    if record.chip != chip or (record.previous is None) != (previous is None):
+    if record.chip != chip or _identity(record.previous) != _identity(previous):
         raise InputError(
             f"{folder} holds the start of another calibration, of chip {record.chip.name} with other figures "
             "or from another twin; resume that one as it was begun, or choose another folder"
         )
-    record.previous = previous
     return record
+
+
+def _identity(twin: Die | None) -> dict[str, int] | None:
+    return twin and {name: streams.fingerprint(value) for name, value in twin.deviations.items()}
 
 
 def _check_unchanged(probe: Probe, record: Record) -> None:

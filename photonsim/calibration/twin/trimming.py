@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from photonsim.bench import Bench
-from photonsim.calibration.twin.probe import Probe, check_bench, safe_on_failure
+from photonsim.bench import Bench, safe_on_error
+from photonsim.calibration.twin.probe import Probe, check_bench
 from photonsim.calibration.twin.samples import Samples, weight_drive
 from photonsim.chip import link
 from photonsim.chip.budget import bits
-from photonsim.chip.die import Die, checked_twin, _checked_weights
+from photonsim.chip.die import Die, _checked_weights, checked_twin
 from photonsim.chip.tiling import Tiling
 from photonsim.errors import InputError
 
@@ -52,7 +52,7 @@ def trim(bench: Bench, twin: Die, weights: Tensor) -> Trim:
     def measure(controls: Tensor) -> Samples:
         return Samples.of([probe.read(controls[0], *drive)], twin)
 
-    with safe_on_failure(bench):
+    with safe_on_error(bench):
         first = samples = measure(twin.solve(wanted))
         aim, best, idle = wanted, first, 0
         for _ in range(_MOST_ROUNDS):

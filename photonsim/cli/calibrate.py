@@ -1,0 +1,99 @@
+"""`photonsim calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from photonsim.cli.options import Settings
+from photonsim.errors import InputError
+
+if TYPE_CHECKING:
+    from photonsim.calibration.twin import Calibration
+    from photonsim.chip import Chip
+    from photonsim.chip.die import Die
+
+
+def calibrate(
+    out: Annotated[
+        Path, Option("--out", metavar="FILE", help="The twin. Its report and measurements go beside it.")
+    ],
+    bench: Annotated[
+        str | None,
+        Option(metavar="RESOURCE_OR_YAML", help="A bench file, or the VISA resource of photonsim serve."),
+    ] = None,
+    chip: Annotated[str | None, Option("--chip", metavar="CHIP", help="A preset or a YAML file.")] = None,
+    settings: Settings = None,
+    twin: Annotated[
+        Path | None, Option(metavar="FILE", help="In place of --chip: a twin to recalibrate after drift.")
+    ] = None,
+    refit: Annotated[
+        Path | None, Option(metavar="DIR", help="In place of --bench: saved measurements to fit again.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an earlier twin, its report and its measurements.")
+    ] = False,
+) -> None:
+    """Measure a bench and write its twin. Run it again to resume. Exit status 1 means a poor twin."""
+    if (bench is None) == (refit is None):
+        raise InputError("give either --bench, to measure a die, or --refit, to fit saved measurements")
+    if refit and twin:
+        raise InputError("--refit takes no --twin: the measurements of a recalibration hold their own")
+    if bench is not None and (chip is None) == (twin is None):
+        raise InputError("give either --chip, to calibrate afresh, or --twin, to recalibrate")
+    if settings and chip is None:
+        raise InputError("--set changes the datasheet that --chip names, and there is no --chip")
+    if not out.name or out.name == "..":
+        raise InputError(f"--out names the twin's file, and {out} is a folder")
+
+    from photonsim.calibration import twin as calibration
+    from photonsim.chip import Chip
+    from photonsim.chip.die import Die
+    from photonsim.cli.terminal import print_table
+    from photonsim.config import parse_settings
+    from photonsim.report import check_folder, write_report
+    from photonsim.report.calibration import FILES, finding, tables
+
+    datasheet = None if chip is None else Chip.load(chip, parse_settings(settings or ()))
+    folder = out.with_name(f"{out.stem}-calibration")
+    check_folder(out.parent, [out.name], overwrite=overwrite)
+    check_folder(folder, FILES, overwrite=overwrite)
+    if refit:
+        result = calibration.refit(refit, datasheet)
+    else:
+        start = datasheet or Die.load(str(twin))
+        result = _measure(str(bench), start, folder / "measurements", overwrite)
+
+    report = write_report(result, folder, overwrite=overwrite)
+    result.twin.save(out)
+    typer.echo(finding(result) + "\n")
+    for table in tables(result):
+        print_table(table.title, table.rows, table.labels)
+        typer.echo()
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+    typer.echo(f"Twin: {out}\nReport: {report}")
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) -> "Calibration":
+    from photonsim.bench import open_bench
+    from photonsim.calibration.twin import characterize
+    from photonsim.calibration.twin.record import Record
+    from photonsim.chip import Chip
+    from photonsim.cli.terminal import progress
+
+    finished = Record.exists(folder) and Record.load(folder).finished()
+    if finished and not overwrite:
+        raise InputError(f"{folder} holds a finished calibration; fit it with --refit, or use --overwrite")
+    with open_bench(resource, start if isinstance(start, Chip) else start.chip) as bench:
+        if finished:
+            Record.discard(folder)
+        try:
+            with progress("Calibrating") as on_progress:
+                return characterize(bench, start, measurements=folder, on_progress=on_progress)
+        except BaseException as error:
+            for note in getattr(error, "__notes__", ()):
+                typer.echo(note, err=True)
+            raise
