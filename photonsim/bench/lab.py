@@ -114,7 +114,7 @@ class LabBench(ABC):
 
     def _currents(self, readings: ArrayLike | None, count: int) -> Tensor:
         shape = (count, self.chip.cores, self.chip.bank.outputs)
-        currents = np.array(readings, dtype=np.float64) if count else np.zeros(shape)
+        currents = np.asarray(readings).astype(np.float64) if count else np.zeros(shape)
         if currents.shape != shape:
             raise BenchError(f"the bench read currents of the shape {currents.shape}, not {shape}")
         if not np.isfinite(currents).all():

@@ -17,6 +17,7 @@ from photonsim.chip import Chip, link
 from photonsim.errors import InputError
 
 MAKER = "photonsim"
+MAX_WAVELENGTHS = 4096
 _OUTPUTS = {"CONTrol": "controls", "BIAS": "bias_v", "DRIVe": "drive_v"}
 
 
@@ -218,7 +219,9 @@ class Instrument:
         return self.bench.send(self._rows(call, self.levels["drive_v"].shape)).numpy()
 
     def _sweep(self, call: Call) -> Array:
-        return self.bench.sweep(self._rows(call, ())).numpy()
+        if len(wavelengths_nm := self._rows(call, ())) > MAX_WAVELENGTHS:
+            raise ScpiError(Code.TOO_MUCH_DATA, f"a sweep holds {MAX_WAVELENGTHS} wavelengths")
+        return self.bench.sweep(wavelengths_nm).numpy()
 
     def _measure(self, call: Call) -> float:
         index = call.channel(self.bench.chip.cores * self.bench.chip.bank.outputs)

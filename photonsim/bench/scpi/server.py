@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from photonsim.bench.scpi.instrument import Instrument
 from photonsim.bench.scpi.messages import ScpiError, read_message
 from photonsim.bench.scpi.session import Session
@@ -22,6 +24,12 @@ def _tune(connection: socket.socket, options: dict[str, int]) -> None:
     """Set those TCP options that this system has."""
     for name in options.keys() & vars(socket).keys():
         connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), options[name])
+
+
+def _warm_up(bench: SimulatedBench) -> None:
+    """Compile the kernels on a spare bench, so that a client's first query does not time out."""
+    spare = SimulatedBench(bench.die)
+    spare.send(torch.zeros(1, bench.chip.cores, bench.chip.bank.inputs, dtype=torch.float64))
 
 
 class _Incoming(socket.SocketIO):
@@ -52,6 +60,7 @@ class Server(socketserver.ThreadingTCPServer):
         except (OSError, OverflowError, TypeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
+        _warm_up(bench)
 
     @property
     def resource(self) -> str:

@@ -29,7 +29,8 @@ class VisaBench(LabBench):
             link.identify()
 
     def start(self) -> None:
-        self._run("on_open")
+        for name in self._links:
+            self._prepare(name)
         self.make_safe()
 
     def write_controls(self, controls: Array) -> None:
@@ -67,14 +68,21 @@ class VisaBench(LabBench):
             if value is not None
         ]
         failures: dict[str, BenchError] = {}
+        unprepared = set()  # these might misread a value, so they get only the fixed commands
         for operation, values in [*plan, ("outputs_off", _NOTHING)]:
+            fixed = operation == "outputs_off"
             for step in getattr(self._file.operations, operation):
                 name = self._file.instrument_of(step)
-                if step.write or step.sends or operation == "outputs_off":
-                    try:
+                try:
+                    if fixed:
+                        self._step(step, Layout(), values)
+                    elif (step.write or step.sends) and name not in unprepared:
+                        unprepared.add(name)
+                        self._prepare(name)
+                        unprepared.remove(name)
                         self._step(step, self._layouts[operation], values)
-                    except BenchError as error:
-                        failures.setdefault(name, error)
+                except BenchError as error:
+                    failures.setdefault(name, error)
         for name, link in self._links.items():
             try:
                 if name not in failures:
@@ -83,6 +91,21 @@ class VisaBench(LabBench):
                 failures[name] = error
         if failures:
             raise BenchError("the safe state is not confirmed: " + "; ".join(map(str, failures.values())))
+
+    def _prepare(self, name: str) -> None:
+        """Run an instrument's `on_open` steps, once a connection. A wait goes with the step before it."""
+        link, owner, own = self._links[name], None, []
+        if link.prepared:
+            return
+        for step in self._file.operations.on_open:
+            owner = self._file.instrument_of(step) if step.command else owner
+            own += [step] if owner == name else []
+        if own:
+            link.identify()
+            for step in own:
+                self._step(step, Layout(), _NOTHING)
+            link.check()
+        link.prepared = True
 
     def _measure(self, operation: str, values: Array) -> Array:
         rows = self._layouts[operation].rows
@@ -100,9 +123,12 @@ class VisaBench(LabBench):
     def _run(self, operation: str, values: Array = _NOTHING) -> Array:
         layout, steps = self._layouts[operation], getattr(self._file.operations, operation)
         readings = np.zeros((len(values), layout.read))
+        names = dict.fromkeys(self._file.instrument_of(step) for step in steps if step.command)
+        for name in names:
+            self._prepare(name)
         for step in steps:
             readings += self._step(step, layout, values)
-        for name in dict.fromkeys(self._file.instrument_of(step) for step in steps if step.command):
+        for name in names:
             self._links[name].check()
         return readings
 

@@ -10,6 +10,7 @@ from pyvisa import rname
 
 from photonsim.bench.visa.steps import Command, Step
 from photonsim.chip import Chip
+from photonsim.chip.banks import KINDS
 from photonsim.config import Spec, read_yaml, suggestion, validate
 from photonsim.errors import InputError
 
@@ -101,6 +102,12 @@ class BenchFile(Spec):
     @classmethod
     def load(cls, path: str | Path, chip: Chip) -> Self:
         file = validate(cls, read_yaml(path), path)
+        least, greatest = KINDS[chip.bank.kind].control_limits(chip)
+        if not least <= file.limits.controls[0] <= file.limits.controls[1] <= greatest:
+            raise InputError(
+                f"{path}: limits.controls: a {chip.bank.kind} bank's controls lie in "
+                f"{least:g} to {greatest:g}; a step's scale turns them into the instrument's unit"
+            )
         for name, layout in file.layouts(chip).items():
             try:
                 file._check_operation(getattr(file.operations, name), layout)

@@ -29,6 +29,7 @@ class Link:
         self.name, self.spec = f"{name} ({spec.resource})", spec
         self._resource: MessageBasedResource | None = None
         self._socket: socket.socket | None = None
+        self.prepared = False  # whether this connection has had its `on_open` steps
 
     def identify(self) -> None:
         """Make sure that this is the instrument meant, and forget errors from before."""
@@ -42,11 +43,13 @@ class Link:
 
     def query(self, message: bytes) -> str:
         with self._exchange(message) as resource:
+            self._await_reply()
             return self._line(resource, _MAX_TEXT_BYTES)
 
     def read(self, message: bytes, block_type: np.dtype[Any] | None, count: int) -> Array:
         """`count` numbers, as ASCII or in an IEEE 488.2 block."""
         with self._exchange(message) as resource:
+            self._await_reply()
             if block_type is None:
                 text = self._line(resource, _MAX_TEXT_BYTES + _BYTES_A_NUMBER * count)
                 values = np.array(re.split(r"[,\s]+", text), dtype=np.float64)
@@ -65,6 +68,7 @@ class Link:
 
     def close(self) -> None:
         resource, self._resource, self._socket = self._resource, None, None
+        self.prepared = False
         if resource is not None:
             with suppress(pyvisa.Error, OSError):
                 resource.close()
@@ -119,6 +123,15 @@ class Link:
         (self._socket.sendall if self._socket else resource.write_raw)(
             message + self.spec.termination.encode()
         )
+
+    def _await_reply(self) -> None:
+        """PyVISA-py would take a closed connection for a silent one, and spin until its time-out."""
+        if self._socket:
+            try:
+                if not self._socket.recv(1, socket.MSG_PEEK):
+                    raise ConnectionError("it closed the connection")
+            except TimeoutError:
+                raise pyvisa.VisaIOError(StatusCode.error_timeout) from None
 
     def _line(self, resource: MessageBasedResource, most: int) -> str:
         line = resource.read_bytes(most, break_on_termchar=True)

@@ -3,7 +3,7 @@
 import sys
 from contextlib import closing
 
-from photonsim.bench.scpi.instrument import MAKER, layout_of
+from photonsim.bench.scpi.instrument import MAKER, MAX_WAVELENGTHS, layout_of
 from photonsim.bench.scpi.session import MAX_VALUES
 from photonsim.bench.visa.file import BenchFile, Instrument
 from photonsim.bench.visa.link import Link
@@ -13,7 +13,7 @@ from photonsim.errors import InputError
 
 
 def served_file(resource: str, chip: Chip) -> BenchFile:
-    instrument = validate(Instrument, {"resource": resource, "identity": MAKER}, "the bench")
+    instrument = validate(Instrument, {"resource": resource}, "the bench")
     with closing(Link("the bench", instrument)) as link:
         if not (identity := link.query(b"*IDN?")).startswith(f"{MAKER},"):
             raise InputError(
@@ -32,7 +32,7 @@ def served_file(resource: str, chip: Chip) -> BenchFile:
         {"format": "float64"},
     )
     operations = {
-        "outputs_on": [{"write": "FORM REAL,64"}, {"write": "FORM:BORD NORM"}],
+        "on_open": [{"write": "FORM REAL,64"}, {"write": "FORM:BORD NORM"}],
         "set_controls": [{"write": "CONT:DATA {values}", **binary}],
         "set_bias": [{"write": "BIAS:DATA {values}", **binary}],
         "set_gain": [{"write": "SENS:RANG {value}"}],
@@ -45,7 +45,7 @@ def served_file(resource: str, chip: Chip) -> BenchFile:
         "instruments": {"the bench": instrument},
         "limits": limits | {"full_scale_a": (0, sys.float_info.max)},
         "safe": {"controls": None, "drive_v": None, "bias_v": None},
-        "at_once": {"symbols": rows, "wavelengths": rows},
+        "at_once": {"symbols": rows, "wavelengths": min(rows, MAX_WAVELENGTHS)},
         "operations": operations,
     }
     return validate(BenchFile, file, resource)
