@@ -47,7 +47,7 @@ class Bank(ABC):
         """What the bank does to light under these controls."""
 
     def quantized(self, controls: Tensor) -> Tensor:
-        """What the drivers make of controls that `solve` did not give, unless `respond` rounds them itself."""
+        """What the drivers make of controls that `solve` did not give, unless `respond` rounds them."""
         return controls
 
     def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
