@@ -33,8 +33,10 @@ def train(arguments):
     """Three epochs, for the weights that the other commands take."""
     torch.manual_seed(0)
     data, model = load_data(arguments.data), ps.models.cnn4(arguments.activation)
-    (ps.init.variance_preserving_ if arguments.activation == "mzm" else ps.init.he_)(model)
-    fit(model, data.train, Recipe(epochs=3, schedule="cosine"))
+    if arguments.activation == "mzm":
+        ps.init.variance_preserving_(model)
+    rate = 1e-3 if arguments.activation == "mzm" else 2e-3
+    fit(model, data.train, Recipe(epochs=3, schedule="cosine", learning_rate=rate))
     save_file(model.state_dict(), arguments.weights)
     print(evaluate(model, data.test))
 
