@@ -72,7 +72,7 @@ def test_a_calibration_that_loses_its_link_is_left_safe_and_keeps_its_readings(t
     def set_controls(controls):
         if len(settings) == 30:
             raise ConnectionResetError  # the server then drops this client
-        settings.append(controls)
+        settings.append(controls.clone())
         ps.SimulatedBench.set_controls(lab, controls)
 
     with serving(CHIP) as server, ps.open_bench(server.resource, CHIP) as bench:
