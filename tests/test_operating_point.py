@@ -140,6 +140,7 @@ def test_a_dim_chip_gets_a_wider_drive():
         (deep(2, 8), torch.rand(32, 8), {"chip": "bank16"}, "Chip.load"),
         (deep(2, 8), torch.rand(32, 8), {"curve": ([0, 1, 2], [0, 5, 0])}, "share of its peak"),
         (deep(2, 8), torch.rand(32, 8), {"curve": ([0, 1, 2], [0, 1])}, "one length"),
+        (deep(2, 8), torch.rand(32, 8), {"curve": np.sin}, "torch function"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(model, x, options, message):
@@ -187,3 +188,10 @@ def test_the_diagnosis_tells_chaos_and_noise_from_a_sound_start():
     dark = ps.Chip.load("bank16", {"laser.power_mw": 0.001})
     faint = ps.init.xavier_(deep(2))
     assert "SNR" in ps.init.diagnose(faint, x, dark).problems[0]
+
+
+def test_xavier_on_cnn6_is_not_written_off_since_the_paper_trains_it():
+    digits = nn.functional.interpolate(ps.studies.load_data("digits").train.inputs[:16], 28)
+    with torch.inference_mode():
+        diagnosis = ps.init.diagnose(ps.init.xavier_(ps.models.cnn6()), digits)
+    assert diagnosis.cautions and not diagnosis.problems

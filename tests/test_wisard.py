@@ -102,6 +102,7 @@ def test_one_sample_of_each_class_is_enough():
         ({"labels": [0, 1, 2, 3]}, "label 3 is not one of the 3 classes"),
         ({"labels": [0, 1, 2, -1]}, "label -1"),
         ({"labels": [0, 1, 2, 0.5]}, "label 0.5"),
+        ({"labels": list("abca")}, "array of numbers"),
         ({"labels": [0, 1]}, "4 labels"),
         ({"labels": [1, 1, 1, 1]}, "two or more classes"),
         ({"features": torch.ones(4, 5)}, "a feature that varies"),

@@ -1,6 +1,7 @@
 """A modulator's transfer curve, and what it does to a Gaussian drive."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +75,9 @@ class Response(NamedTuple):
 
 def rising_edge(curve: Transfer) -> tuple[float, float]:
     """The drives at the foot and at the peak of the rise whose middle is nearest to u = 1/2."""
-    u = torch.linspace(-4, 4, 1601, dtype=torch.float64, requires_grad=True)
-    with torch.enable_grad():
+    u = (torch.arange(-800, 801, dtype=torch.float64) / 200).requires_grad_()
+    light = None
+    with torch.enable_grad(), suppress(RuntimeError, TypeError, ValueError):  # as from numpy or math
         light = curve(u.clone())
     if not (isinstance(light, Tensor) and light.shape == u.shape and light.requires_grad):
         raise InputError("a curve must be a differentiable torch function of each drive; or give its samples")

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from photonsim.chip import Chip
@@ -19,10 +20,19 @@ from photonsim.init.signals import measure, predict
 from photonsim.init.tap import by_unit
 from photonsim.network.inputs import Inputs
 
-VANISHED = 1e-16
-"""A variance whose root is under Adam's ε, and under float32's precision beside a value near 1."""
-EXPLODED = 1e8
-DROWNED_DB = -10.0
+
+class Limits(NamedTuple):
+    """On measured variances and SNR. They are rules of thumb, from networks that did and did not train."""
+
+    least_signal: float
+    least_gradient: float
+    most: float
+    least_snr_db: float
+
+
+HOPELESS = Limits(1e-24, 0.0, 1e8, -10.0)
+"""No gradient is too small: while a signal reaches the last layers, Adam revives the others from there."""
+DOUBTFUL = Limits(1e-6, 1e-10, 1e4, 0.0)
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ class Diagnosis:
     layers: tuple[LayerDiagnosis, ...]
     problems: tuple[str, ...]
     """Each is a reason that the model will not train."""
+    cautions: tuple[str, ...]
+    """Each is a reason that it will train slowly, or only with an optimizer such as Adam."""
 
     def table(self) -> pd.DataFrame:
         """A row for each call of a layer."""
@@ -59,9 +71,12 @@ class Diagnosis:
         verdict = "No obstacle to training was found."
         if self.problems:
             verdict = f"This initialization will not train: {'; '.join(self.problems)}."
+        elif self.cautions:
+            verdict = f"This initialization will train slowly, if at all: {'; '.join(self.cautions)}."
         return f"{table.to_string(index=False, na_rep='', float_format='{:.3g}'.format)}\n{verdict}"
 
 
+@torch.inference_mode(False)
 def diagnose(model: nn.Module, inputs: Any, chip: Chip | Die | None = None) -> Diagnosis:
     """Measure each layer on a typical batch, in training mode. The model is left as it was."""
     batch, copy = Inputs.of(inputs), working_copy(model).requires_grad_()
@@ -86,7 +101,7 @@ def diagnose(model: nn.Module, inputs: Any, chip: Chip | Die | None = None) -> D
             dark, past_peak = float((u <= foot).double().mean()), float((u > peak).double().mean())
         variances = seen.variance, theory.variance, seen.gradient, theory.gradient
         layers.append(LayerDiagnosis(node.name, *variances, snr, expected_snr, dark, past_peak))
-    return Diagnosis(tuple(layers), tuple(_problems(layers)))
+    return Diagnosis(tuple(layers), *(tuple(_breaches(layers, limits)) for limits in (HOPELESS, DOUBTFUL)))
 
 
 def _snr_db(exact: Tensor, on_chip: Tensor) -> float:
@@ -102,22 +117,20 @@ def _db(signal: float, noise: float) -> float:
     return 10 * (math.log10(signal) - math.log10(noise)) if noise else math.inf
 
 
-def _problems(layers: list[LayerDiagnosis]) -> Iterator[str]:
-    """From the measurements alone. A layer that starts at zero inside a residual branch is no problem."""
+def _breaches(layers: list[LayerDiagnosis], limits: Limits) -> Iterator[str]:
     first, last = layers[0], layers[-1]
     if broken := next((layer for layer in layers if not math.isfinite(layer.variance)), None):
         yield f"the output of layer {broken.name!r} is not finite"
         return
     # A last layer of zeros passes nothing either way, yet learns at once from the signal that reaches it.
-    reaching = max(layer.variance for layer in layers[-2:])
-    if reaching < VANISHED and len(layers) > 1:
-        lost = next(layer for layer in layers if layer.variance < VANISHED)
-        yield f"the signal's variance falls under {VANISHED:g} at layer {lost.name!r}"
-    if last.variance > EXPLODED:
+    if len(layers) > 1 and max(layer.variance for layer in layers[-2:]) < limits.least_signal:
+        lost = next(layer for layer in layers if layer.variance < limits.least_signal)
+        yield f"the signal's variance falls under {limits.least_signal:g} at layer {lost.name!r}"
+    if last.variance > limits.most:
         yield f"the signal's variance grows to {last.variance:.2g}"
-    if not first.gradient_variance <= EXPLODED:
-        yield f"the gradient's variance grows {first.gradient_variance:.2g} times on its way back"
-    if first.gradient_variance < VANISHED and (last.variance or reaching < VANISHED):
+    if not first.gradient_variance <= limits.most:
+        yield f"the gradient's variance grows to {first.gradient_variance:.2g} on its way back"
+    if last.variance and first.gradient_variance < limits.least_gradient:
         yield f"the gradient's variance falls to {first.gradient_variance:.2g} on its way back"
-    if last.snr_db is not None and last.variance and last.snr_db < DROWNED_DB:
+    if last.variance and last.snr_db is not None and last.snr_db < limits.least_snr_db:
         yield f"on the chip, the outputs' SNR is {last.snr_db:.0f} dB"

@@ -1,7 +1,6 @@
 """How far each layer's output on a chip is from the exact one."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -26,7 +25,7 @@ class Reading(NamedTuple):
 @torch.no_grad()
 def read_on_chip(model: nn.Module, graph: Graph, inputs: Inputs, chip: Chip | Die) -> dict[Node, Reading]:
     """One pass on the die of seed 0, with the dropout masks of a digital pass."""
-    sim = network.compile(deepcopy(model), chip, inputs.kwargs or inputs.args)
+    sim = network.compile(model, chip, inputs.kwargs or inputs.args)
     layers = [node for node in graph.nodes if not node.is_modulator]
     calls: list[tuple[Tensor, Tensor]] = []
     names = {node.name for node in layers}

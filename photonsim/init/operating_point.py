@@ -14,7 +14,7 @@ from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.devices.modulator import floor
 from photonsim.errors import InputError
-from photonsim.init.curve import Transfer, TransferCurve
+from photonsim.init.curve import Transfer, TransferCurve, rising_edge
 from photonsim.init.graph import Graph, Node, working_copy
 from photonsim.init.on_chip import read_on_chip
 from photonsim.init.point import OperatingPoint, best_point
@@ -25,6 +25,7 @@ from photonsim.network.inputs import Inputs
 _TOLERANCE = 0.05  # of the spread: how far from its bias point a modulator may end up
 
 
+@torch.inference_mode(False)
 def operating_point_(
     model: Model,
     inputs: Any,
@@ -50,7 +51,8 @@ def operating_point_(
         _reset(layer, generator)
     datasheet = chip.chip if isinstance(chip, Die) else chip
     leak = 0.0 if datasheet is None else float(floor(extinction_db=datasheet.active.modulator.extinction_db))
-    given = None if curve is None else TransferCurve(curve)
+    if (given := None if curve is None else TransferCurve(curve)) is not None:
+        rising_edge(given)  # a bad curve is refused here, where the model cannot be blamed
 
     @cache
     def real(own: Transfer) -> Transfer:

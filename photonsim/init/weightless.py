@@ -14,9 +14,16 @@ _DENSE_COUNTERS = 1 << 24  # beyond this many, only the written ones are ever he
 _BITS_AT_ONCE = 1 << 23
 
 
+def _tensor(values: Any, name: str) -> Tensor:
+    try:
+        return torch.as_tensor(values).detach().cpu()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the {name} must be an array of numbers: {error}") from None
+
+
 def checked_features(features: Any, width: int | None = None) -> Tensor:
     """A matrix of floats on the CPU, with a row for each sample."""
-    x = torch.as_tensor(features).detach().cpu()
+    x = _tensor(features, "features")
     if x.ndim != 2 or not x.numel() or width not in (None, x.shape[1]):
         raise InputError(
             f"features must have the shape (samples, {width or 'features'}), not {tuple(x.shape)}"
@@ -29,7 +36,7 @@ def checked_features(features: Any, width: int | None = None) -> Tensor:
 
 def checked_labels(labels: Any, samples: int, classes: int) -> Tensor:
     """A class number for each sample."""
-    y = torch.as_tensor(labels).detach().cpu()
+    y = _tensor(labels, "labels")
     if y.shape != (samples,):
         raise InputError(f"{samples} samples need {samples} labels, not an array of shape {tuple(y.shape)}")
     if (bad := (y != y.long()) | (y < 0) | (y >= classes)).any():
