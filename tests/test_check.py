@@ -104,7 +104,7 @@ def test_a_fault_of_calibration_gets_its_remedy(model, batches, fault, cause, re
 
 
 def test_advice_stays_inside_a_rings_power_limit(model, batches):
-    chip = ps.Chip.load("mrr4", {"laser.power_mw": 0.02, "bank.max_ring_power_mw": 0.004})
+    chip = ps.Chip.load("mrr4", {"laser.power_mw": 0.005, "bank.max_ring_power_mw": 0.001})
     result = quick(model, chip.only("thermal", "weights"), batches, paired_dies=2)
     sweep = result.sweeps["laser.power_mw"]
     ratio = min(margin.ratio for margin in margins(chip.override({"laser.power_mw": max(sweep.points)})))
