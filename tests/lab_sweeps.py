@@ -1,9 +1,12 @@
 """Simulated lab sweeps of many kinds, from textbook formulas that share no code with the fits.
 
 Each function draws a device and an instrument from a seed, and returns the columns and the true figures.
+Run as a script, it prints how often the stated uncertainties cover the truth.
 """
 
 import numpy as np
+
+import photonsim as ps
 
 
 def steps(rng, low, high, count):
@@ -138,3 +141,42 @@ def detector(seed, saturation=np.inf):
         {},
         {"responsivity_a_per_w": responsivity},
     )
+
+
+KINDS = {
+    "ring": ("ring", ring),
+    "2 to 6 rings on a bus": ("ring", lambda seed: ring(seed, 2 + seed % 5)),
+    "mzi": ("mzi", mzi),
+    "mzm": ("mzm", mzm),
+    "mzm that is not sin²": ("mzm", lambda seed: mzm(seed, 0.35)),
+    "heater": ("heater", heater),
+    "detector": ("detector", detector),
+    "saturating detector": ("detector", lambda seed: detector(seed, 0.7)),
+}
+
+
+def scores(kind, seeds):
+    """Each figure's errors over its stated uncertainty. A refusal, or a lower bound that fails, scores inf."""
+    part, make = KINDS[kind]
+    found = {}
+    for seed in seeds:
+        columns, options, truth = make(seed)
+        try:
+            figures = ps.fit(part, columns, **options).figures
+        except ps.InputError:
+            figures = {}
+        for name, true in truth.items():
+            value, sigma = figures.get(name, (np.inf, 1))
+            error = value - true
+            if name == "v_null_v" and figures:
+                error -= 2 * truth["v_pi_v"] * round(error / (2 * truth["v_pi_v"]))
+            if sigma is not None or error > 0:
+                found.setdefault(name, []).append(error / sigma if sigma else np.inf)
+    return found
+
+
+if __name__ == "__main__":
+    for kind in KINDS:
+        errors = np.abs(np.concatenate(list(scores(kind, range(1000, 1200)).values())))
+        within = ", ".join(f"{(errors < limit).mean():.1%} within {limit}σ" for limit in (1, 2, 5))
+        print(f"{kind}: {within}", flush=True)

@@ -22,7 +22,7 @@ _MOST_BINS = 1000
 
 
 def _outline(y: Reals) -> Reals:
-    """The indices of the least and the greatest reading in each bin: a long sweep looks the same with these."""
+    """Where each bin has its least and greatest reading: a long sweep looks the same with only these."""
     size = -(-len(y) // _MOST_BINS)
     bins = np.pad(y, (0, -len(y) % size), mode="edge").reshape(-1, size)
     return np.asarray(np.unique(np.arange(len(bins)) * size + np.stack([bins.argmin(1), bins.argmax(1)])))
@@ -51,7 +51,7 @@ def _figure(traces: tuple[Trace, ...]) -> Figure:
         around = used if overview else slice(None)
         _readings(curve, trace.x[around], trace.y[around], "measured")
         curve.plot(x, fitted, color=_BLUE, label="fit")
-        curve.set(title=literal(trace.y_label))
+        [*overview, curve][0].set(title=literal(trace.y_label))
         curve.tick_params(labelbottom=False)
         residuals.sharex(curve)
         _readings(residuals, x, trace.y[used] - fitted)

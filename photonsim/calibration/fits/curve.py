@@ -17,17 +17,21 @@ _KNOTS = 129
 _LEAST_POINTS = 12
 _MAX_BENDS = 8
 _MAX_MISFIT = 0.02  # rms, over the swing
+_MAX_ASYMMETRY = 0.002
 _MARGIN = 0.2  # of V_π, fitted beyond the null and the peak so as to place them
 
 
 def measured_curve(plain: Fringe) -> tuple[Fringe, tuple[float, ...], str]:
     """The branch as a fit, its table, and a note. `plain` is the closest sin²."""
+    fits = [_with_free_ends, _with_the_ends_of_the_sine]
+    if symmetric := _symmetric(plain):
+        plain, fits = symmetric, fits[::-1]
     half, first = plain.solution.values[:2]
     branches = [(first + 2 * order * half, side) for side in (1, -1) for order in plain.orders()]
     # The chip drives upwards from the null, so a rising branch is taken wherever the sweep holds one.
     null, side = min(branches, key=lambda branch: max(abs(branch[0] + branch[1] * half) - 1, 0.15 * half))
-    for fit in (_with_free_ends, _with_the_ends_of_the_sine):
-        found = fit(plain, np.array([half, null, *plain.solution.values[2:]]), side)
+    for fit in fits:
+        found = fit(plain, np.array([half, null, *plain.solution.values[2:4]]), side)
         values = found.solution.values
         table = np.sin(np.pi / 2 * _phase(np.linspace(0, 1, _KNOTS), values[4:])) ** 2
         rising = np.maximum.accumulate(table)
@@ -42,6 +46,20 @@ def measured_curve(plain: Fringe) -> tuple[Fringe, tuple[float, ...], str]:
         f"'{plain.y.name}' is not sin², and does not rise steadily from a null to a peak within the sweep, "
         "so it cannot be used as a measured curve; --no-curve gives the closest sin²"
     )
+
+
+def _symmetric(plain: Fringe) -> Fringe | None:
+    """The whole sweep with harmonics, if it mirrors about its nulls and peaks. That places them best."""
+    position, level = centred(plain.x.values), plain.y.values / unit_of(plain.y)
+    if plain.solution.values[0] > 1.1 or len(level) < 3 * _LEAST_POINTS:
+        return None
+
+    def model(p: Reals) -> Reals:
+        sine = fringe(position, p[0], p[1], 0, 1)
+        return np.asarray(p[2] + (p[3] - p[2]) * _phase(sine, p[4:]))
+
+    found = replace(plain, solution=solve(model, np.pad(plain.solution.values, (0, 5)), level))
+    return found if found.misfit < _MAX_ASYMMETRY and found.solution.values[0] < 1.1 else None
 
 
 def _phase(u: Reals, bends: Reals) -> Reals:

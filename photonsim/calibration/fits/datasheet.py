@@ -46,7 +46,8 @@ def _detector(found: Finding) -> Changes:
 def _ring(values: dict[str, float], bank: MicroringBank) -> Changes:
     bank = bank.model_copy(update={"wavelength_nm": values["resonance_nm"], "coupler_loss_db": 0.0})
     notes = [
-        "The chip's rings are symmetric add-drop rings with this linewidth; their radius follows from the FSR and bank.group_index."
+        "The chip's rings are symmetric add-drop rings with this linewidth; "
+        "their radius follows from the FSR and bank.group_index."
     ]
     if "fsr_nm" in values:
         radius_um = bank.radius_um * bank.fsr_ghz * bank.nm_per_ghz / values["fsr_nm"]
@@ -97,7 +98,8 @@ def _heater(found: Finding, bank: MicroringBank) -> Changes:
                 math.ceil(most_mw * bank.heater.efficiency_nm_per_mw / efficiency * 10) / 10
             )
             notes.append(
-                f"To keep its tuning range the chip allows {most_mw:g} mW a heater; check that yours can take it."
+                f"To keep its tuning range the chip allows {most_mw:g} mW a heater; "
+                "check that yours can take it."
             )
     if rise := found.figures.get("resistance_rise_per_mw"):
         fields["nonlinearity"] = rise.value * most_mw if rise.value > 2 * (rise.sigma or 0) else 0.0

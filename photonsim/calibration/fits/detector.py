@@ -1,5 +1,8 @@
 """A photodetector: its current or voltage against the optical power on it."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from photonsim.calibration.fits import quantities
@@ -27,6 +30,9 @@ def fit_detector(request: Request) -> Finding:
         x, y = quantities.paired(power, signal)
         count = _linear_readings(x, y)
         line = fit_line(x, y, count)
+        if 2 * MIN_POINTS < count < len(x.values):  # the bend may begin within the fitted range
+            shift = line.slope.value - fit_line(x, y, count * 3 // 4).slope.value
+            line = replace(line, slope=line.slope._replace(sigma=math.hypot(line.slope.sigma or 0, shift)))
         sign, notes = np.sign(line.slope.value), list(line.notes)
         if y.unit == "mA":
             figures = {

@@ -17,7 +17,7 @@ _LIT = 0.1
 
 
 class Feature(NamedTuple):
-    """A dip or a peak, roughly. `sharpness` is positive if the light around it is nearer its base than its tip."""
+    """A dip or a peak, roughly. It is sharp, above 0, if the light around is nearer its base than its tip."""
 
     centre_nm: float
     width_nm: float

@@ -128,8 +128,8 @@ def _fringe(power: Series, read: Column, dark: float | None) -> Finding:
     found = fit_fringe(x, y)
     if found.misfit > _MAX_MISFIT:
         raise InputError(
-            f"{read} is off by {found.misfit:.0%} from sin² of the heater's power, so it is no interferometer's "
-            "light; for a ring, give its resonance wavelength at each setting"
+            f"{read} is off by {found.misfit:.0%} from sin² of the heater's power, so it is no "
+            "interferometer's light; for a ring, give its resonance wavelength at each setting"
         )
     suffix = _SUFFIXES[x.unit]
     figures: dict[str, Estimate] = {

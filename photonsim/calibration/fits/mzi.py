@@ -31,7 +31,7 @@ def fit_mzi(request: Request) -> Finding:
 
 
 def _logarithm(level: Reals) -> Reals:
-    """In it the envelope only adds to the fringes. It is limited, so that noise in the dark counts for little."""
+    """Here the envelope only adds to the fringes. It is limited, so that dark noise counts for little."""
     return np.log(level.clip(min=0) + _LIT / 3)
 
 

@@ -23,7 +23,9 @@ class Series(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.name}, {self.unit}" if self.unit else self.name
+        """For a plot, with the unit of `values` in place of the header's."""
+        name = re.sub(r"\s*[(\[]\D*[)\]]$", "", self.name)
+        return f"{name}, {self.unit}" if self.unit else name
 
 
 def in_base_unit(column: Column, *quantities: Quantity, option: str = "--x-unit") -> Series:
@@ -53,7 +55,8 @@ def wavelength(column: Column) -> Series:
         values = in_base_unit(column, "wavelength").values
     if (outside := (values < _BAND_NM[0]) | (values > _BAND_NM[1])).any():
         raise InputError(
-            f"{column} is no wavelength of light: it reaches {values[outside][0]:.6g} nm; check --x and --x-unit"
+            f"{column} is no wavelength of light: it reaches {values[outside][0]:.6g} nm; "
+            "check --x and --x-unit"
         )
     return Series(column.name, values, "nm", notes)
 

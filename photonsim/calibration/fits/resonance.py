@@ -113,7 +113,7 @@ def fit_resonance(
 
 
 def _extinction_db(solution: Solution, u: Reals, through: Reals, fsr: float | None) -> Estimate:
-    """Ripple on the flanks can hide a deep dip's floor from the whole fit. Its bottom alone then shows more."""
+    """Ripple on the flanks can hide a deep dip's floor from the whole fit, but not from its bottom's."""
     whole = extinction_db(solution, lambda p: p[2])
     centre, width, leak = solution.values[0], np.exp(solution.values[1]), solution.values[2]
     core = np.abs(u - centre) < 0.25 * width

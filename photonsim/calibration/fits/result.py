@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
             return f"at least {self.value:.3g}"
         place = math.floor(math.log10(max(self.sigma, 1e-7 * abs(self.value), 1e-30))) - 1
         value, sigma = (
-            f"{round(number, -place) + 0:,.{max(-place, 0)}f}" for number in (self.value, self.sigma)
+            f"{round(number, -place) + 0:.{max(-place, 0)}f}" for number in (self.value, self.sigma)
         )
         return f"{value} ± {sigma}"
 

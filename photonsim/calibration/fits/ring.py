@@ -46,8 +46,8 @@ def fit_ring(request: Request) -> Finding:
         sign = max(kinds, key=lambda sign: strength(kinds[sign]))
         if strength(kinds[sign]) <= 0:
             raise InputError(
-                f"{port} shows no resonance: no sharp dip or peak of {MIN_DEPTH_DB:g} dB or more, and at least 2 "
-                "readings wide, stands out from its noise and its envelope"
+                f"{port} shows no resonance: no sharp dip or peak of {MIN_DEPTH_DB:g} dB or more, and at "
+                "least 2 readings wide, stands out from its noise and its envelope"
             )
         return sign, kinds[sign]
 

@@ -92,12 +92,11 @@ def _from_columns(rows: list[_Row], counts: Reals) -> list[Column]:
     if len(numeric) < 2 or not len(runs):
         return []
     start = int(runs[0])
-    while (
-        start and counts[start - 1] and any(map(rows[start - 1].text, numeric)) and is_data[max(start - 2, 0)]
-    ):
-        start -= 1  # a flawed cell among the first readings
-        while start and is_data[start - 1]:
-            start -= 1
+    while start and counts[start - 1] >= len(numeric) / 2:  # a flawed cell among the first readings
+        if not (is_data[start - 1] or all(re.search(r"\d|^$", rows[start - 1].text(k)) for k in numeric)):
+            break
+        start -= 1
+    _check_commas(rows[start - 1] if start else None, matrix[is_data][:, numeric])
     names = _names(rows[:start], numeric, len(rows[start].cells))
     for index in np.flatnonzero(counts[: runs[-1]] == 0).tolist():
         row = rows[index]
@@ -118,6 +117,16 @@ def _from_columns(rows: list[_Row], counts: Reals) -> list[Column]:
         bad = [(rows[body[index]], k) for index in np.flatnonzero(np.isnan(values))]
         columns.append(Column(name, values, unit_in(name), _flaw(name, bad)))
     return columns
+
+
+def _check_commas(header: _Row | None, body: Reals) -> None:
+    """Unquoted decimal commas between commas split each number in two, which leaves columns of digits."""
+    digits = ((body >= 0) & (body % 1 == 0) | np.isnan(body)).all(0).any()
+    if header and not header.count and 1 < len(header.cells) < body.shape[1] - 1 and digits:
+        raise InputError(
+            f"{header.place} names {len(header.cells)} columns, but the table has {body.shape[1]}; if its "
+            "numbers have decimal commas, save it with semicolons or tabs between them"
+        )
 
 
 def _names(above: list[_Row], numeric: list[int], width: int) -> list[str]:

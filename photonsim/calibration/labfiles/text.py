@@ -15,7 +15,7 @@ _GROUPED = {
     for mark, group in ((".", ","), (",", "."))
 }
 _FRACTION = {mark: re.compile(rf"[-+−]?[\d.,' ]*[{mark}]\d+([eE][-+]?\d+)?") for mark in ".,"}
-_NUMERIC = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_NUMERIC = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*(?<!,)([eE][-+]?\d+)?\s*")
 
 
 def rows_of(text: str) -> list[list[str]]:
