@@ -1,6 +1,5 @@
 """The checks between photonsim and real instruments, written once for every driver."""
 
-import math
 import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from photonsim.bench.protocol import Limits
+from photonsim.bench.protocol import Limits, check_full_scale
 from photonsim.bench.safety import (
     BenchError,
     make_safe_after,
@@ -72,8 +71,7 @@ class LabBench(ABC):
             self.write_bias(checked)
 
     def set_gain(self, full_scale_a: float) -> None:
-        if not 0 < full_scale_a < math.inf:
-            raise InputError(f"the readout's full scale must be a positive current, not {full_scale_a} A")
+        check_full_scale(full_scale_a)
         with safe_on_error(self):
             self.write_gain(float(full_scale_a))
 

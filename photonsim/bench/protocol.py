@@ -39,6 +39,11 @@ class Limits:
             )
 
 
+def check_full_scale(full_scale_a: float) -> None:
+    if not 0 < full_scale_a < float("inf"):
+        raise InputError(f"the readout's full scale must be a positive current, not {full_scale_a} A")
+
+
 @runtime_checkable
 class Bench(Protocol):
     """A die and its instruments. Each operation acts on all cores at once."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from photonsim.bench.protocol import Limits
+from photonsim.bench.protocol import Limits, check_full_scale
 from photonsim.chip import link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators
@@ -40,8 +40,7 @@ class SimulatedBench:
         self._bias_v = bias_v.detach().to(self._bias_v, copy=True)
 
     def set_gain(self, full_scale_a: float) -> None:
-        if not 0 < full_scale_a < float("inf"):
-            raise InputError(f"the readout's full scale must be a positive current, not {full_scale_a} A")
+        check_full_scale(full_scale_a)
         self._full_scale_a = full_scale_a
 
     def send(self, drive_v: Tensor) -> Tensor:
