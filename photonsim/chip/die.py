@@ -40,6 +40,7 @@ class Die:
     deviations: Mapping[str, Tensor] = field(repr=False)
     seed: int = 0
     time_s: float = 0.0
+    fitted: bool = False  # whether calibration found these values, and so could find all of them again
 
     @classmethod
     def fabricate(cls, chip: Chip, seed: int) -> "Die":
@@ -60,9 +61,9 @@ class Die:
         if not self.chip.active.calibration.enabled:
             return self.chip.nominal()
         found = {
-            v.name: self.deviations[v.name] + v.residual * v.draw(self.seed, "calibration")
+            v.name: self.deviations[v.name] + (v.residual or 0) * v.draw(self.seed, "calibration")
             for v in _variations(self.chip)
-            if v.residual is not None
+            if v.residual is not None or self.fitted
         }
         nominal = self.chip.nominal()
         kind, believed = KINDS[self.chip.bank.kind], {**nominal.deviations, **found}
@@ -150,7 +151,7 @@ class Die:
         Both are in [−1, 1] of the chip's weight range. Matrices of any size are cut into tiles, as a layer
         is. Gradients pass straight through.
         """
-        weights = _checked_weights(weights)
+        weights = checked_weights(weights)
         matrices = weights.detach().reshape(-1, *weights.shape[-2:])
         tiling = Tiling.of(matrices, self.chip)
         believed, tiles = self.twin(twin), tiling.cut(matrices)
@@ -165,11 +166,11 @@ class Die:
         """How many of `weights` the twin finds no controls for, however fine their resolution."""
         from photonsim.chip.survey import survey
 
-        return survey(self.twin(twin), _checked_weights(weights)).unreachable
+        return survey(self.twin(twin), checked_weights(weights)).unreachable
 
     def save(self, path: str | Path) -> None:
         header = {"chip": self.chip.model_dump(mode="json"), "seed": self.seed, "time_s": self.time_s}
-        storage.save(path, "die", FORMAT_VERSION, header, self.deviations)
+        storage.save(path, "die", FORMAT_VERSION, header | {"fitted": self.fitted}, self.deviations)
 
     @classmethod
     def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> "Die":
@@ -182,10 +183,11 @@ class Die:
                 or not deviations[v.name].isfinite().all()
             ):
                 raise InputError(f"{path}: {v.name} should hold finite values in the shape {v.shape}")
-        return cls(chip, deviations, header["seed"], header["time_s"]).override(overrides or {})
+        die = cls(chip, deviations, header["seed"], header["time_s"], header.get("fitted", False))
+        return die.override(overrides or {})
 
 
-def _checked_weights(weights: Tensor) -> Tensor:
+def checked_weights(weights: Tensor) -> Tensor:
     weights = torch.as_tensor(weights)
     if weights.ndim < 2 or not weights.numel():
         raise InputError(f"weights need the shape (..., outputs, inputs), not {tuple(weights.shape)}")

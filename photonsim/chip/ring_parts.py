@@ -15,6 +15,8 @@ from photonsim.devices.units import LIGHT_SPEED_M_PER_S
 
 MAX_RINGS = 4096  # on one core, where every pair of rings has a crosstalk of its own
 SIGMAS = 3  # a design must reach the rings that lie this far from nominal
+CROWDED_LINEWIDTHS = 3.5  # closer channels have weights out of reach, whatever the weight range
+_MIN_RADIUS_UM = 0.5
 
 
 class Heater(Spec):
@@ -27,7 +29,7 @@ class Heater(Spec):
         16, description="Resolution of the DAC, whose steps are even in current; null for perfect."
     )
     nonlinearity: Annotated[Fraction, Causes("weights")] = Field(
-        0.0, description="Mean relative rise of resistance at full power. A twin does not model it."
+        0.0, description="Mean relative rise of resistance at full power. The default twin lacks it."
     )
 
 
@@ -39,7 +41,7 @@ class MicroringBank(BankLayout):
     kind: Literal["microring"] = Field("microring", description="Must be stated.")
     wavelength_nm: float = Field(1550.0, ge=200, le=2e4, description="Centre of the channel grid.")
     channel_spacing_ghz: float = Field(140.0, ge=1, le=1e4, description="Distance between channels.")
-    radius_um: float = Field(5.0, ge=0.5, le=5e3, description="Radius of each ring.")
+    radius_um: float = Field(5.0, ge=_MIN_RADIUS_UM, le=5e3, description="Radius of each ring.")
     group_index: float = Field(4.2, ge=1, le=20, description="Group index of rings and buses.")
     loss_db_per_cm: float = Field(3.0, ge=0, le=1e3, description="Propagation loss of rings and buses.")
     coupling: float = Field(0.0253, ge=1e-3, le=0.5, description="Power coupling of each of two couplers.")
@@ -109,6 +111,10 @@ class MicroringBank(BankLayout):
         return self.fsr_ghz / ring.finesse(coupling=self.coupling, amplitude=self.amplitude)
 
     @property
+    def linewidths_apart(self) -> float:
+        return self.channel_spacing_ghz / self.linewidth_ghz
+
+    @property
     def channels_nm(self) -> NDArray[np.float64]:
         """From the bluest, which is input 0 and whose ring the light meets first."""
         offsets_ghz = (np.arange(self.inputs) - (self.inputs - 1) / 2) * self.channel_spacing_ghz
@@ -146,11 +152,18 @@ class MicroringBank(BankLayout):
         if (band_ghz := self.inputs * self.channel_spacing_ghz) > self.fsr_ghz:
             fit = self.fsr_ghz / band_ghz
             fewer = f", or bank.inputs to {int(self.inputs * fit)}" if self.inputs * fit >= 1 else ""
+            radius_um, apart = _down(self.radius_um * fit), self.linewidths_apart * fit
+            smaller = f"bank.radius_um to {radius_um}, or " if radius_um >= _MIN_RADIUS_UM else ""
+            crowded = (
+                f". {self.inputs} channels in one FSR are only {apart:.2g} linewidths apart, so to keep them "
+                "all, also lower bank.coupling"
+            )
             raise ValueError(
                 f"{self.inputs} channels {self.channel_spacing_ghz:g} GHz apart need {band_ghz:.0f} GHz, but "
                 f"the FSR of a {self.radius_um:g} µm ring is {self.fsr_ghz:.0f} GHz, so channels would share "
-                f"resonances; lower bank.radius_um to {_down(self.radius_um * fit)}, or "
-                f"bank.channel_spacing_ghz to {_down(self.channel_spacing_ghz * fit)}{fewer}"
+                f"resonances; lower {smaller}bank.channel_spacing_ghz to "
+                f"{_down(self.channel_spacing_ghz * fit)}{fewer}"
+                + (crowded if apart < CROWDED_LINEWIDTHS else "")
             )
         if band_ghz + self.fsr_ghz > self.centre_ghz:
             raise ValueError(
@@ -163,13 +176,6 @@ class MicroringBank(BankLayout):
     def _heaters_reach(self) -> Self:
         scatter_nm, drive = SIGMAS * self.resonance_spread_nm, self.heater
         weakest = drive.efficiency_nm_per_mw * (1 - SIGMAS * drive.efficiency_spread)
-        if (needed_nm := self.cold_offset_nm + scatter_nm) > weakest * drive.max_power_mw:
-            raise ValueError(
-                f"the heaters cannot reach their channels: a ring may start {needed_nm:.3g} nm to the blue "
-                f"(bank.cold_offset_nm and {SIGMAS}σ of scatter), but a weak heater shifts it "
-                f"{weakest * drive.max_power_mw:.3g} nm at {drive.max_power_mw:g} mW; raise "
-                f"bank.heater.max_power_mw to {_up(needed_nm / weakest)}, or bank.heater.efficiency_nm_per_mw"
-            )
         rows, columns = (np.arange(count) - count // 2 for count in (self.outputs, self.inputs))
         others = float(self.crosstalk_at(rows[:, None], columns).sum())
         if others >= 1:
@@ -185,6 +191,13 @@ class MicroringBank(BankLayout):
                 f"scatter ({scatter_nm:.3g} nm) and its neighbours' heat, a ring must start {least_nm:.3g} "
                 f"nm to the blue, not {self.cold_offset_nm:g}; raise bank.cold_offset_nm to {_up(least_nm)}, "
                 f"with bank.heater.max_power_mw at least {_up((_up(least_nm) + scatter_nm) / weakest)}"
+            )
+        if (needed_nm := self.cold_offset_nm + scatter_nm) > weakest * drive.max_power_mw:
+            raise ValueError(
+                f"the heaters cannot reach their channels: a ring may start {needed_nm:.3g} nm to the blue "
+                f"(bank.cold_offset_nm and {SIGMAS}σ of scatter), but a weak heater shifts it "
+                f"{weakest * drive.max_power_mw:.3g} nm at {drive.max_power_mw:g} mW; raise "
+                f"bank.heater.max_power_mw to {_up(needed_nm / weakest)}, or bank.heater.efficiency_nm_per_mw"
             )
         return self
 

@@ -2,20 +2,19 @@
 
 import warnings
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
 from photonsim.bench import Bench
 from photonsim.calibration.twin import procedure
+from photonsim.calibration.twin.probe import checked
 from photonsim.calibration.twin.record import Record
 from photonsim.calibration.twin.result import Calibration
-from photonsim.calibration.twin.session import Progress, Session, open_session
+from photonsim.calibration.twin.resuming import open_session
+from photonsim.calibration.twin.session import Progress, Session
 from photonsim.chip import Chip
 from photonsim.chip.die import Die, checked_twin
 from photonsim.errors import InputError
-
-T = TypeVar("T")
 
 
 def calibrate(bench: Bench, chip: Chip, *, measurements: str | Path | None = None) -> Die:
@@ -24,12 +23,12 @@ def calibrate(bench: Bench, chip: Chip, *, measurements: str | Path | None = Non
     Each reading is saved in the folder `measurements` as it arrives, and a folder that was left unfinished
     is resumed. `characterize` returns the validation's figures too.
     """
-    return _twin_of(characterize(bench, _checked(chip, Chip), measurements=measurements))
+    return _twin_of(characterize(bench, checked(chip, Chip), measurements=measurements))
 
 
 def recalibrate(bench: Bench, twin: Die, *, measurements: str | Path | None = None) -> Die:
     """A fresh twin of a die that has drifted since `twin` was fitted, from a few settings."""
-    return _twin_of(characterize(bench, _checked(twin, Die), measurements=measurements))
+    return _twin_of(characterize(bench, checked(twin, Die), measurements=measurements))
 
 
 @torch.no_grad()
@@ -44,7 +43,7 @@ def characterize(
     if isinstance(start, Die):
         with open_session(bench, start.chip, start, measurements, on_progress) as session:
             return procedure.recalibration(session, start)
-    with open_session(bench, _checked(start, Chip), None, measurements, on_progress) as session:
+    with open_session(bench, checked(start, Chip), None, measurements, on_progress) as session:
         return procedure.calibration(session, start)
 
 
@@ -56,20 +55,9 @@ def refit(measurements: str | Path, chip: Chip | None = None) -> Calibration:
         if chip is not None:
             raise InputError(f"{measurements} is a recalibration, which keeps the chip of its twin")
         return procedure.recalibration(Session(record), record.previous)
-    chip = record.chip if chip is None else _checked(chip, Chip)
-    if checked_twin(chip, record.chip).chip.bank.weight_range != chip.bank.weight_range:
-        raise InputError(
-            f"{measurements} was validated at a bank.weight_range of {record.chip.bank.weight_range}"
-        )
+    chip = record.chip if chip is None else checked(chip, Chip)
+    checked_twin(chip, record.chip)
     return procedure.calibration(Session(record), chip)
-
-
-def _checked(value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise InputError(
-            f"expected a {kind.__name__}, not a {type(value).__name__}; use {kind.__name__}.load"
-        )
-    return value
 
 
 def _twin_of(result: Calibration) -> Die:

@@ -35,9 +35,6 @@ class CellFitter(Fitter):
         latest = Samples(working.controls[-16:], working.halves[:, -16:])
         return self.touch_up(self.find(twin, both), latest)
 
-    def follow(self, twin: Die, samples: Samples) -> Die:
-        return self.touch_up(twin, samples)
-
     def dead(self, twin: Die) -> Tensor:
         gain = (1 + twin.deviations["cell.gain"]).abs()
         return gain < _DEAD_GAIN * gain[self.live].median()

@@ -46,9 +46,9 @@ class Fitter(ABC):
     def refine(self, twin: Die, survey: Samples, working: Samples) -> Die:
         """The final twin, given also the settings that the first one chose for random weights."""
 
-    @abstractmethod
     def follow(self, twin: Die, samples: Samples) -> Die:
-        """The twin after the change of temperature that best explains the samples, however large."""
+        """The twin after a change of temperature that may be too large for `touch_up` to find."""
+        return twin
 
     @abstractmethod
     def dead(self, twin: Die) -> Tensor:
@@ -77,13 +77,15 @@ class Fitter(ABC):
         now, later = (self.moved(twin, by).respond(samples.controls).weight for by in (0.0, step))
         return (later - now) / step, samples.weights - now
 
-    def touch_up(self, twin: Die, samples: Samples) -> Die:
-        """Move the cells of a core together, and each on its own as far as the samples are sure of it."""
+    def touch_up(self, twin: Die, samples: Samples, *, alone: bool = True) -> Die:
+        """Move the cells of a core together, and then each `alone`, as far as the samples are sure of it."""
         for _ in range(3):
             change, variance = self.offsets(twin, samples)
             trust = 1 / (variance + 1e-30)
             common = (change * trust).sum((1, 2), True) / trust.sum((1, 2), True).clamp(min=1e-30)
             twin = self.moved(twin, common)
+        if not alone:
+            return twin
         own = change - common
         excess = (own.square() * trust - 1)[variance.isfinite()].sum() / trust.sum()
         share = excess.clamp(min=0) * trust

@@ -86,7 +86,7 @@ def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
         sides = np.linalg.lstsq(np.column_stack([swing, np.ones(len(swing))]), middle)[0][:-1]
         null[core] += v_pi[core] * (sides > 0)
     for core, index in np.argwhere(live_inputs):
-        start = v_pi[core, index], null[core, index]
+        start = float(v_pi[core, index]), float(null[core, index])
         v_pi[core, index], null[core, index] = _polished(
             drive_v[:, core, index], shapes[:, core, index], start, spec.curve
         )

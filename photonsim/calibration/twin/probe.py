@@ -1,6 +1,7 @@
 """The one way in which calibration touches a bench: set the controls, then drive each input in turn."""
 
 import math
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -9,9 +10,12 @@ from photonsim.bench import Bench
 from photonsim.calibration.twin.record import Reading
 from photonsim.chip import Chip, link
 from photonsim.chip.die import checked_twin
+from photonsim.chip.parts import BehavioralBank
 from photonsim.devices.converter import adc_steps
 from photonsim.errors import InputError
 from photonsim.kernels import streams
+
+T = TypeVar("T")
 
 _VALUES_AT_ONCE = 1 << 18
 _WIDENING, _MAX_WIDENINGS = 1.4, 32  # of the readout's full scale
@@ -40,6 +44,12 @@ def symbol_noise(chip: Chip) -> float:
     """The rms noise of one reading of one lit channel, as a transmission, by the datasheet."""
     noise = link.Noise.of(chip)
     return math.sqrt(noise.dark + noise.shot + noise.rin + _adc_step(chip) ** 2 / 12)
+
+
+def loading_noise(chip: Chip) -> float:
+    """The rms by which a weight differs from one loading of its control to the next."""
+    bank = chip.active.bank
+    return bank.programming_noise if isinstance(bank, BehavioralBank) else 0.0
 
 
 class Probe:
@@ -102,6 +112,14 @@ class Probe:
             sums.index_add_(0, turn // repeats * patterns + pattern, currents_a.to(sums))
             peak_a = max(peak_a, float(currents_a.abs().max()))
         return sums.unflatten(0, (groups, patterns)) / repeats, peak_a
+
+
+def checked(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise InputError(
+            f"expected a {kind.__name__}, not a {type(value).__name__}; use {kind.__name__}.load"
+        )
+    return value
 
 
 def check_bench(bench: Bench, chip: Chip) -> None:

@@ -3,25 +3,22 @@
 import math
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from photonsim.calibration.twin import modulators
 from photonsim.calibration.twin.cells import CellFitter
-from photonsim.calibration.twin.fitter import Fitter, Plan
-from photonsim.calibration.twin.result import Calibration, Dead
+from photonsim.calibration.twin.fitter import Fitter
+from photonsim.calibration.twin.result import Calibration
 from photonsim.calibration.twin.rings import RingFitter
 from photonsim.calibration.twin.samples import Samples, weight_drive
-from photonsim.calibration.twin.session import Session
-from photonsim.chip import Chip, link
-from photonsim.chip.banks import KINDS
+from photonsim.calibration.twin.session import Session, shares
+from photonsim.calibration.twin.validation import validated
+from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.devices.units import from_db
 from photonsim.errors import InputError
-from photonsim.kernels import streams
 
 FITTERS: dict[str, type[Fitter]] = {"behavioral": CellFitter, "microring": RingFitter}
-_VALIDATION_EFFORT = 4  # times the symbols of an ordinary reading
 
 
 def calibration(session: Session, chip: Chip) -> Calibration:
@@ -30,7 +27,7 @@ def calibration(session: Session, chip: Chip) -> Calibration:
     session.planned = scans + sum(plan)
 
     def blind(stage: str, count: int) -> Tensor:
-        return kind.spread_out(_shares(chip, stage, count), *_control_limits(session, chip))
+        return kind.spread_out(shares(chip, stage, count), *session.record.control_limits)
 
     readings = session.read(
         "modulators", blind("modulators", scans), *modulators.scan_drive(chip, session.limits)
@@ -46,88 +43,45 @@ def calibration(session: Session, chip: Chip) -> Calibration:
         chip = _with_light(chip, light)
         front = replace(front, chip=chip.without("drift"))
         twin = fitter.find(front, survey := Samples.of(readings, front))
-    twin = fitter.refine(twin, survey, _programmed(session, twin, "working", plan.working)[1])
-    return _validated(session, fitter, twin, chip, plan)
+    twin = fitter.refine(twin, survey, session.programmed(twin, "working", plan.working)[1])
+    return validated(session, fitter, twin, chip, plan.validation)
 
 
 def recalibration(session: Session, previous: Die) -> Calibration:
-    """Only what temperature moves is fitted anew."""
+    """Only what temperature moves is fitted anew, and the amount of light."""
     chip, kind = previous.chip, FITTERS[previous.chip.bank.kind]
     twin, plan = replace(previous, chip=chip.without("drift"), time_s=0.0), kind.quick
     session.planned = sum(plan)
-    first = _programmed(session, twin, "survey", plan.survey)[1]
-    signal = first.weights.square()
-    inputs, outputs = (signal.mean(axes).sqrt() > max(3 * first.noise, 0.01) for axes in ((0, 2), (0, 3)))
-    fitter = kind(chip, inputs[:, None] & outputs[..., None])
-    twin = fitter.touch_up(fitter.follow(twin, first), first)
-    twin = fitter.touch_up(twin, _programmed(session, twin, "working", plan.working)[1])
-    return _validated(session, fitter, twin, chip, plan)
+    wanted, first = session.programmed(twin, "survey", plan.survey)
+    fitter = kind(chip, _live(wanted, first))
+    twin = fitter.touch_up(fitter.follow(twin, first), first, alone=False)
+    working = session.programmed(twin, "working", plan.working)[1]
+    for _ in range(3):
+        twin = fitter.touch_up(twin, working, alone=False)
+        light, uncertainty = working.gain(twin.respond(working.controls).weight, fitter.live)
+        if abs(light - 1) < 0.002 + 4 * uncertainty:
+            break
+        chip, working = _with_light(chip, light), working._replace(halves=working.halves / light)
+        twin = replace(twin, chip=chip.without("drift"))
+    return validated(session, fitter, fitter.touch_up(twin, working), chip, plan.validation)
+
+
+def _live(wanted: Tensor, samples: Samples) -> Tensor:
+    """All cells but those of an input or a row that reads nothing where it should read much."""
+    floor = max(3 * samples.noise, 0.01)
+    inputs, outputs = (
+        (samples.weights.square().mean(axes) > floor**2) | (wanted.square().mean(axes) < (10 * floor) ** 2)
+        for axes in ((0, 2), (0, 3))
+    )
+    if not (live := inputs[:, None] & outputs[..., None]).any():
+        raise InputError("no input changes any detector's current; check the lasers, the fibres and the bias")
+    return live
 
 
 def _with_light(chip: Chip, light: float) -> Chip:
     """The datasheet with this many times the photocurrent: by its path loss, and beyond that by its laser."""
     if light <= 0:
-        raise InputError("the weights fall as their controls rise; swap the polarity of the detectors")
+        raise InputError("the weights read the opposite of what is set; check the detectors' polarity")
     loss_db = chip.link.path_loss_db - 10 * math.log10(light)
     power_mw = chip.laser.power_mw * from_db(max(-loss_db, 0))
     return chip.override({"link.path_loss_db": max(loss_db, 0), "laser.power_mw": power_mw})
-
-
-def _control_limits(session: Session, chip: Chip) -> tuple[float, float]:
-    """Where both the bench and the chip allow."""
-    least, greatest = zip(session.limits.controls, KINDS[chip.bank.kind].control_limits(chip), strict=True)
-    return max(least), min(greatest)
-
-
-def _shares(chip: Chip, stage: str, count: int) -> Tensor:
-    """For each cell, `count` values spread evenly over [0, 1], in an order of its own."""
-    shape = (2, count, chip.cores, chip.bank.outputs, chip.bank.inputs)
-    order, within = torch.rand(shape, generator=streams.generator("calibration", stage), dtype=torch.float64)
-    return torch.add(order.argsort(0), within) / count
-
-
-def _programmed(
-    session: Session, twin: Die, stage: str, count: int, effort: int = 1
-) -> tuple[Tensor, Samples]:
-    """Uniform random weights, and what the die made of them."""
-    count = len(session.record.stages[stage]) if session.record.finished(stage) else count
-    wanted = 2 * _shares(twin.chip, stage, count) - 1
-    readings = session.read(stage, twin.solve(wanted.float()), *weight_drive(twin, effort))
-    return wanted, Samples.of(readings, twin)
-
-
-def _validated(session: Session, fitter: Fitter, twin: Die, chip: Chip, plan: Plan) -> Calibration:
-    wanted, samples = _programmed(session, twin, "validation", plan.validation, _VALIDATION_EFFORT)
-    record, live, stuck = session.record, fitter.live, fitter.dead(twin) & fitter.live
-    prediction_error = samples.error_rms(twin.respond(samples.controls).weight, live)
-    resonance_error_pm = None
-    if isinstance(fitter, RingFitter):
-        resonance_error_pm = 1e3 * float(
-            fitter.offsets(twin, samples)[0][live & ~stuck].square().mean().sqrt()
-        )
-    # The twin's clock starts now, at the temperature that it was fitted at.
-    stated = {
-        "drift.offset_k": 0.0,
-        "calibration.enabled": True,
-        "calibration.error_rms": min(prediction_error, 1),
-    }
-    cell = "heater" if isinstance(fitter, RingFitter) else "cell"
-    return Calibration(
-        twin=replace(twin, chip=chip.override(stated | fitter.tolerances(twin))),
-        light_db=10 * math.log10(link.unit_current_a(chip) / link.unit_current_a(fitter.chip)),
-        recalibration=record.previous is not None,
-        accuracy_error=samples.error_rms(wanted),
-        working_error=samples.error_rms(wanted, live & ~stuck),
-        prediction_error=prediction_error,
-        resonance_error_pm=resonance_error_pm,
-        read_noise=samples.noise,
-        settings={stage: len(readings) for stage, readings in record.stages.items() if readings},
-        symbols=record.total("symbols"),
-        dead=[
-            *(Dead("modulator", core, None, index) for core, index in (~live.any(1)).nonzero().tolist()),
-            *(Dead("detector", core, row, None) for core, row in (~live.any(2)).nonzero().tolist()),
-            *(Dead(cell, *place) for place in stuck.nonzero().tolist()),
-        ],
-        wanted=wanted,
-        measured=samples.weights,
-    )

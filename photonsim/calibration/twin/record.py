@@ -38,8 +38,8 @@ class Reading(NamedTuple):
 class Record:
     """The readings of one calibration, by stage. `previous` is the twin that a recalibration starts from."""
 
-    def __init__(self, chip: Chip, previous: Die | None = None) -> None:
-        self.chip, self.previous = chip, previous
+    def __init__(self, chip: Chip, control_limits: tuple[float, float], previous: Die | None) -> None:
+        self.chip, self.control_limits, self.previous = chip, control_limits, previous
         self.folder: Path | None = None
         self.stages: dict[str, list[Reading]] = {stage: [] for stage in STAGES}
         self._notes: dict[str, list[dict[str, float]]] = {stage: [] for stage in STAGES}
@@ -70,7 +70,11 @@ class Record:
                 raise InputError(f"{folder} holds other files than measurements; choose an empty folder")
         if self.previous:
             self.previous.save(folder / _PREVIOUS)
-        plan = {"chip": self.chip.model_dump(mode="json"), "recalibration": self.previous is not None}
+        plan = {
+            "chip": self.chip.model_dump(mode="json"),
+            "controls": self.control_limits,
+            "recalibration": self.previous is not None,
+        }
         storage.save(folder / _PLAN, "calibration plan", FORMAT_VERSION, plan, {})
         for stage, readings in self.stages.items():
             for index in range(len(readings)):
@@ -104,7 +108,7 @@ class Record:
             raise InputError(f"{folder}: not a folder of measurements, as it has no {_PLAN}")
         plan, _ = storage.load(folder / _PLAN, "calibration plan", FORMAT_VERSION)
         previous = Die.load(folder / _PREVIOUS) if plan.get("recalibration") else None
-        record = cls(validate(Chip, plan.get("chip"), folder / _PLAN), previous)
+        record = cls(validate(Chip, plan.get("chip"), folder / _PLAN), tuple(plan["controls"]), previous)
         cells = (record.chip.cores, record.chip.bank.outputs, record.chip.bank.inputs)
         for stage in STAGES:
             for index in range(len(list((folder / stage).glob("*.safetensors")))):

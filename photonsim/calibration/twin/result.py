@@ -35,6 +35,7 @@ class Calibration:
     settings: dict[str, int]  # by stage
     symbols: int
     dead: list[Dead]
+    working: Tensor = field(repr=False)  # (cores, outputs, inputs): the cells with no dead device
     wanted: Tensor = field(repr=False)  # (settings, cores, outputs, inputs)
     measured: Tensor = field(repr=False)
 
@@ -66,14 +67,14 @@ class Calibration:
             )
         if self.light_db:
             found.append(
-                f"the photocurrent is {self.light_db:+.1f} dB from the datasheet's; the twin's chip has "
+                f"the photocurrent is {self.light_db:+.2f} dB from what was expected; the twin's chip has "
                 f"link.path_loss_db {self.twin.chip.link.path_loss_db:.2f} and laser.power_mw "
                 f"{self.twin.chip.laser.power_mw:.3g}"
             )
         if self.dead:
             kinds = [dead.device for dead in self.dead]
-            counts = ", ".join(f"{kinds.count(kind)} {kind}(s)" for kind in dict.fromkeys(kinds))
-            found.append(f"dead: {counts}; weights on them cannot be set")
+            counts = ", ".join(f"{kind} ({kinds.count(kind)})" for kind in dict.fromkeys(kinds))
+            found.append(f"the weights on dead devices cannot be set: {counts}")
         if any(dead.device in ("modulator", "detector") for dead in self.dead):
             found.append("a twin has no dead modulators or detectors, so it predicts these as if they worked")
         return found

@@ -54,13 +54,21 @@ class Samples(NamedTuple):
         """The rms noise of `weights`."""
         return float((self.halves[0] - self.halves[1]).square().mean().sqrt()) / 2
 
-    def error_rms(self, reference: Tensor, where: Tensor | None = None) -> float:
-        """The distance of the real weights from `reference`, over the cells `where`.
+    def gain(self, reference: Tensor, where: Tensor) -> tuple[float, float]:
+        """The factor on `reference` that fits best over the cells `where`, and its standard error."""
+        x, y = reference[:, where], self.weights[:, where]
+        gain = float((x * y).sum() / x.square().sum())
+        return gain, float(
+            ((y - gain * x).square().sum() / (x.numel() - 1) / x.square().sum()).sqrt().nan_to_num(1)
+        )
+
+    def error_rms(self, reference: Tensor, where: Tensor | None = None, scatter: float = 0.0) -> float:
+        """The distance of the real weights from `reference`, over the cells `where`, less a known `scatter`.
 
         The product of the halves' errors is free of their noise. The result is never below its own
         standard error, so that a lucky draw claims no more than the readings can show.
         """
         first, second = self.halves - reference
         products = first * second if where is None else (first * second)[:, where]
-        resolution = 2 * self.noise**2 / math.sqrt(products.numel())
-        return math.sqrt(max(float(products.mean()), resolution))
+        resolution = 2 * (self.noise**2 + scatter**2) / math.sqrt(products.numel())
+        return math.sqrt(max(float(products.mean()) - scatter**2, resolution))

@@ -1,25 +1,27 @@
 """Where the readings of a calibration come from: its record first, then the bench."""
 
-import math
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from photonsim.bench import Bench, Limits, safe_on_error
-from photonsim.calibration.twin.probe import Probe, check_bench, symbol_noise
+from photonsim.bench import Limits
+from photonsim.calibration.twin.probe import Probe
 from photonsim.calibration.twin.record import Reading, Record
-from photonsim.chip import Chip, link
+from photonsim.calibration.twin.samples import Samples, weight_drive
+from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 
 Progress = Callable[[int, int], None]
 
-_CHANGED = 0.025  # rms, as a transmission: a die that differs from its record by more is not resumed
+
+def shares(chip: Chip, stage: str, count: int) -> Tensor:
+    """For each cell, `count` values spread evenly over [0, 1], in an order of its own."""
+    shape = (2, count, chip.cores, chip.bank.outputs, chip.bank.inputs)
+    order, within = torch.rand(shape, generator=streams.generator("calibration", stage), dtype=torch.float64)
+    return torch.add(order.argsort(0), within) / count
 
 
 class Session:
@@ -48,64 +50,13 @@ class Session:
                 self.on_progress(sum(map(len, record.stages.values())), self.planned)
         return record.stages[stage]
 
+    def programmed(self, twin: Die, stage: str, count: int, effort: int = 1) -> tuple[Tensor, Samples]:
+        """Uniform random weights, and what the die made of the twin's settings for them."""
+        count = len(self.record.stages[stage]) if self.record.finished(stage) else count
+        wanted = 2 * shares(twin.chip, stage, count) - 1
+        readings = self.read(stage, twin.solve(wanted.float()), *weight_drive(twin, effort))
+        return wanted, Samples.of(readings, twin)
+
     def expect(self, current_a: float) -> None:
         if self.probe:
             self.probe.expect(current_a)
-
-
-@contextmanager
-def open_session(
-    bench: Bench, chip: Chip, previous: Die | None, folder: str | Path | None, on_progress: Progress | None
-) -> Iterator[Session]:
-    """However it ends, the bench is left in its safe state and no reading is lost."""
-    check_bench(bench, chip)
-    record = _record(chip, previous, folder)
-    try:
-        with safe_on_error(bench):
-            probe = Probe(bench, chip)
-            if record.readings:
-                _check_unchanged(probe, record)
-            yield Session(record, probe, on_progress)
-        bench.make_safe()
-    except BaseException as error:
-        if record.readings:
-            if record.folder is None:
-                record.keep_in(Path(tempfile.mkdtemp(prefix="photonsim-measurements-")))
-            error.add_note(f"The {len(record.readings)} settings measured are kept in {record.folder}")
-        raise
-
-
-def _record(chip: Chip, previous: Die | None, folder: str | Path | None) -> Record:
-    if folder is None:
-        return Record(chip, previous)
-    if not Record.exists(folder := Path(folder)):
-        record = Record(chip, previous)
-        record.keep_in(folder)
-        return record
-    record = Record.load(folder)
-    if record.finished():
-        raise InputError(f"{folder} holds a finished calibration; refit it, or choose another folder")
-    if record.chip != chip or _identity(record.previous) != _identity(previous):
-        raise InputError(
-            f"{folder} holds the start of another calibration, of chip {record.chip.name} with other figures "
-            "or from another twin; resume that one as it was begun, or choose another folder"
-        )
-    return record
-
-
-def _identity(twin: Die | None) -> dict[str, int] | None:
-    return twin and {name: streams.fingerprint(value) for name, value in twin.deviations.items()}
-
-
-def _check_unchanged(probe: Probe, record: Record) -> None:
-    """Repeat the last reading, so that two dies, or two temperatures, are never fitted as one."""
-    chip, before = record.chip.active, record.readings[-1]
-    now = probe.read(before.controls, before.bias_v, before.drive_v, before.idle_v)
-    change = (now.signal_a - before.signal_a).mean(0) / link.unit_current_a(chip)
-    noise = symbol_noise(chip) / math.sqrt(before.drive_v[..., 0, 0].numel())
-    jitter = getattr(chip.bank, "programming_noise", 0.0)
-    if (change_rms := float(torch.sqrt(change.square().mean()))) > _CHANGED + 4 * (noise + jitter):
-        raise InputError(
-            f"{record.folder}: the last setting now reads differently, by {change_rms:.2g} of full "
-            "transmission, so this is another die or it has drifted; start afresh in another folder"
-        )

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from photonsim.bench import Bench, safe_on_error
-from photonsim.calibration.twin.probe import Probe, check_bench
+from photonsim.calibration.twin.probe import Probe, check_bench, checked
 from photonsim.calibration.twin.samples import Samples, weight_drive
 from photonsim.chip import link
 from photonsim.chip.budget import bits
-from photonsim.chip.die import Die, _checked_weights, checked_twin
+from photonsim.chip.die import Die, checked_twin, checked_weights
 from photonsim.chip.tiling import Tiling
 from photonsim.errors import InputError
 
@@ -36,8 +36,8 @@ def trim(bench: Bench, twin: Die, weights: Tensor) -> Trim:
 
     The matrix must fit on the chip at once: as one tile, or as one tile for each core.
     """
-    check_bench(bench, checked_twin(twin, getattr(bench, "chip", twin.chip)).chip)
-    twin, weights = checked_twin(twin, bench.chip), _checked_weights(weights).cpu()
+    check_bench(bench, checked(twin, Die).chip)
+    twin, weights = checked_twin(twin, bench.chip), checked_weights(weights).cpu()
     matrices = weights.double().reshape(-1, *weights.shape[-2:])
     tiling = Tiling.of(matrices, twin.chip)
     if tiling.turns > 1:
@@ -52,15 +52,18 @@ def trim(bench: Bench, twin: Die, weights: Tensor) -> Trim:
     def measure(controls: Tensor) -> Samples:
         return Samples.of([probe.read(controls[0], *drive)], twin)
 
+    def cost(samples: Samples) -> float:
+        """A mean of logarithms, so that a weight that cannot be set hides no gain of the others."""
+        return float(((samples.weights - wanted)[:, used].square() + first.noise**2 + 1e-12).log().mean())
+
     with safe_on_error(bench):
         first = samples = measure(twin.solve(wanted))
         aim, best, idle = wanted, first, 0
         for _ in range(_MOST_ROUNDS):
             aim = (aim + wanted - samples.weights).clamp(-2, 2)
             samples = measure(twin.solve(aim))
-            now, before = ((each.weights - wanted).square() * used for each in (samples, best))
-            idle = 0 if now.sum() < 0.8 * before.sum() else idle + 1
-            best = samples if now.sum() < before.sum() else best
+            idle = 0 if cost(samples) < cost(best) - 0.1 else idle + 1
+            best = min(best, samples, key=cost)
             if idle == _PATIENCE:
                 break
         last = measure(best.controls)

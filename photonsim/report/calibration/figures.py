@@ -1,5 +1,6 @@
 """The figures of a calibration."""
 
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -16,7 +17,7 @@ _MOST_POINTS = 2048
 
 def validation(result: Calibration) -> Figure:
     figure, (scatter, cells) = panels(2, height=3)
-    error = result.measured - result.wanted
+    error = (result.measured - result.wanted).where(result.working, torch.nan)
     every = -(-error.numel() // _MOST_POINTS) | 1  # odd, so that it does not keep to one input
     scatter.plot(result.wanted.flatten()[::every], error.flatten()[::every], ".", color=GREEN, markersize=2.5)
     scatter.set(title="Weights that were not fitted", xlabel="wanted weight", ylabel="measured minus wanted")
@@ -41,7 +42,7 @@ def devices(result: Calibration) -> Figure:
     curves.set(title="Input modulators", xlabel="null, V", ylabel="V_π, V")
     curves.legend(frameon=True)
     rows.plot(100 * twin.deviations["detector.responsivity"].flatten(), "o", color=BLUE)
-    rows.set(title="Detectors", xlabel=_rows(twin.chip.cores), ylabel="responsivity less the datasheet's, %")
+    rows.set(title="Detectors", xlabel=_rows(twin.chip.cores), ylabel="relative responsivity, %")
     rows.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
@@ -51,10 +52,10 @@ def _rows(cores: int) -> str:
 
 
 def _map(panel: Axes, cells: Tensor, title: str, *, signed: bool) -> None:
-    top = max(float(cells.abs().max()), 1e-12)
+    top = max(float(cells.abs().nan_to_num().max()), 1e-12)
     colours, bottom = ("RdBu_r", -top) if signed else ("viridis", 0)
     image = panel.imshow(
-        cells.flatten(0, 1), colours, aspect="auto", interpolation="none", vmin=bottom, vmax=top
+        cells.flatten(0, 1).numpy(), colours, aspect="auto", interpolation="none", vmin=bottom, vmax=top
     )
     panel.figure.colorbar(image)
     panel.set(title=title, xlabel="input", ylabel=_rows(len(cells)))

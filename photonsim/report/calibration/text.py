@@ -8,7 +8,9 @@ _MOST_DEAD = 64  # in the table
 
 def finding(result: Calibration) -> str:
     twin = "recalibrated twin" if result.recalibration else "twin"
-    dead = f"{len(result.dead)} device(s) are dead" if result.dead else "No device is dead"
+    dead = "No device is dead"
+    if result.dead:
+        dead = f"Dead devices: {len(result.dead)}. The other cells reach {result.working_bits:.1f} bits"
     return (
         f"The {twin} sets this {result.twin.chip.name} die to {result.accuracy_bits:.1f} bits of accuracy on "
         f"weights that were not fitted, after {sum(result.settings.values()):,} settings. {dead}."
