@@ -10,7 +10,7 @@ import photonsim as ps
 from photonsim.training import Lab, Recipe, evaluate, train_ex_situ, train_in_situ
 
 CHIPS = {
-    "bank16": {"calibration.enabled": False, "bank.gain_spread": 0.2, "bank.offset_spread": 0.15},
+    "bank16": {"calibration.enabled": False, "bank.gain_spread": 0.2, "bank.offset_spread": 0.3},
     "mrr16": {"calibration.error_rms": 0.15},
 }
 RECIPE = Recipe(learning_rate=2e-3, schedule="cosine", epochs=5)

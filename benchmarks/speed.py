@@ -25,9 +25,7 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     print(machine())
-    print(
-        "| model | chip | task | PyTorch, ms | photonsim / PyTorch | peer / PyTorch | speed-up over the peer |"
-    )
+    print("| model | chip | task | PyTorch, ms | photonsim / PyTorch | peer / PyTorch | speed-up |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for name, preset, task in itertools.product(
         options.models, options.chips, ["inference", "training step"]

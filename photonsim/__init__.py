@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from photonsim.chip.die import Die as Die
     from photonsim.errors import InputError as InputError
     from photonsim.network import advance as advance
-    from photonsim.network import compile as compile
     from photonsim.network import fit_ranges as fit_ranges
     from photonsim.network import load_runtime as load_runtime
     from photonsim.network import reconnect as reconnect
     from photonsim.network import save_runtime as save_runtime
-    from photonsim.network import summary as summary
+    from photonsim.network.compile import compile as compile
+    from photonsim.network.summary import summary as summary
     from photonsim.report import write_report as write_report
     from photonsim.studies.check import check as check
     from photonsim.training.adaptation import adapt as adapt

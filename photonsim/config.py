@@ -110,14 +110,15 @@ for _tag, _pattern in {
     "float": r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf|\.nan)",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)^(?:{_pattern})$"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)^(?:{_pattern})$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 def _check_size(text: str | bytes) -> None:
     """Refuse deep nesting and alias bombs from the event stream, before anything is built."""
-    nodes, opened, sizes = 0, [], {}
-    for event in yaml.parse(text, _Loader):  # type: ignore[no-untyped-call]
+    nodes, opened = 0, []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
         nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, nodes))

@@ -28,10 +28,8 @@ def load(path: str | Path, kind: str, version: int) -> tuple[dict[str, Any], dic
     """The header and tensors of a file that `save` wrote."""
     try:
         with safe_open(path, "pt") as file:
-            metadata, tensors = (
-                file.metadata() or {},
-                {name: file.get_tensor(name).clone() for name in file.keys()},
-            )  # noqa: SIM118
+            metadata, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
         header = json.loads(metadata.get("header", "{}"))
     except (OSError, SafetensorError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as a {kind} file: {error}") from None

@@ -95,3 +95,19 @@ def test_activation(options, wanted):
     assert plain(u).tolist() == pytest.approx(compiled(u).tolist(), abs=1e-6)
     assert plain(u).tolist() == pytest.approx(wanted, abs=1e-6)
     torch.testing.assert_close(*(torch.autograd.grad(f(u).sum(), u)[0] for f in (plain, compiled)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"rectify": False}, {"saturate": True}, {"rectify": False, "saturate": True}]
+)
+@pytest.mark.parametrize(("shape", "dim"), [((2000, 37), -1), ((9, 20, 19, 23), 1), ((41,), 0), ((5, 7), 0)])
+def test_fused_activation_equals_torch(shape, dim, options):
+    u, grad = torch.randn(shape) * 2, torch.randn(shape)
+    chip = ps.Chip.load("bank16", {"calibration.enabled": False})
+    sim, results = ps.compile(ps.nn.MZM(dim=dim, **options), chip, u), []
+    u.view(-1)[3] = math.nan
+    for dtype in (torch.float32, torch.float64):
+        x = u.to(dtype, copy=True).requires_grad_()
+        light = sim(x)
+        results.append((light.float(), torch.autograd.grad(light, x, grad.to(dtype))[0].float()))
+    torch.testing.assert_close(*results, atol=4e-6, rtol=0, equal_nan=True)

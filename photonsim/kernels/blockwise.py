@@ -18,7 +18,7 @@ def pieces(tensor: Tensor) -> list[slice]:
 
 
 def blockwise(function: Callable[[slice], Tensor], like: Tensor, overwrite: bool = False) -> Tensor:
-    """The results of `function` on each piece, joined in a tensor like `like`, or in it. Not differentiable."""
+    """`function` of each piece, joined in a tensor like `like`, or in `like` itself. Not differentiable."""
     parts = pieces(like)
     if len(parts) <= 1:
         return function(slice(None))

@@ -23,7 +23,7 @@ _MAX_STRIPS = 8
 class _Plan(NamedTuple):
     """The job's scalars. Light is scaled so that current comes out in ADC codes."""
 
-    count: int
+    vectors: int
     features: int
     groups: int
     inputs: int
@@ -46,6 +46,37 @@ class _Plan(NamedTuple):
     rin: float
     dark: float
     idle_light: float
+
+
+class _Arrays(NamedTuple):
+    """The job's tensors, flat."""
+
+    source: Floats
+    places: Ints
+    taps: Ints
+    tiles: Floats
+    shot: Floats
+    idle: Floats
+    modulation: Floats
+    gain: Floats
+    bias: Floats
+    out: Floats
+    clips: Ints  # of inputs and of sums, for each thread
+
+
+class _Panel(NamedTuple):
+    """One thread's memory, for the strips that it is working on."""
+
+    keys: Words  # two for each lane
+    targets: Ints  # where each lane's first output goes
+    light: Floats
+    power: Floats  # the light in each tile
+    sums: Floats
+    variances: Floats  # of the sums, where there is no ADC
+    clipped: Floats  # inputs, then sums
+    draws: Floats
+    currents: Floats
+    indices: Words
 
 
 @inlined
@@ -106,131 +137,140 @@ def _add(array: Floats, at: int, value: Vec) -> None:
     store(array, at, load(array, at) + value)
 
 
+@inlined
+def _gather(
+    job: _Arrays, panel: _Panel, plan: _Plan, first: int, filled: int, strip: int, group: int
+) -> None:
+    """Fetch a strip's inputs, and note its keys and its outputs' places. Spare lanes repeat the last."""
+    spots = len(job.places)
+    first_sample, spot = divmod(first + strip * LANES, spots)
+    sample = first_sample
+    for lane in range(LANES):
+        at = strip * LANES + lane
+        panel.indices[lane] = (sample - first_sample) * plan.features + item(job.places, spot)
+        panel.targets[at] = (sample * plan.groups + group) * plan.outputs * spots + spot
+        keys = sample_keys(np.uint64(plan.key), np.uint64(first + at))
+        panel.keys[at + strip * LANES], panel.keys[at + (strip + 1) * LANES] = keys
+        if at + 1 < filled:
+            sample, spot = (sample, spot + 1) if spot + 1 < spots else (sample + 1, 0)
+    for k in range(plan.inputs):
+        start = first_sample * plan.features + item(job.taps, group * plan.inputs + k)
+        store(
+            panel.light, (strip * plan.inputs + k) * LANES, simd.gather(job.source, start, panel.indices, 0)
+        )
+
+
+@inlined
+def _encode(job: _Arrays, panel: _Panel, plan: _Plan, strip: int, block: int) -> None:
+    """Turn a strip's inputs into the light that the tiles of a row block are given."""
+    light, draws, modulation, indices = panel.light, panel.draws, job.modulation, panel.indices
+    for column in range(plan.column_blocks):
+        tile, used = block * plan.column_blocks + column, min(plan.width, plan.inputs - column * plan.width)
+        start = (strip * plan.inputs + column * plan.width) * LANES
+        if plan.rin:
+            draw(draws, panel.keys, strip, 2 * tile * ((plan.width + 1) // 2), (used + 1) // 2)
+        total, clipped = _light_up(light, start, used, tile, modulation, indices, draws, plan)
+        total = total + (plan.idle_light if used < plan.width else 0.0)
+        store(panel.power, (strip * plan.column_blocks + column) * LANES, total * plan.codes)
+        _add(panel.clipped, strip * LANES, clipped)
+
+
+@inlined
+def _detect(job: _Arrays, panel: _Panel, plan: _Plan, strips: int, block: int, rows: int) -> None:
+    """Send the strips through each tile of a row block, and add up what the detectors give."""
+    height, width, columns, steps = plan.height, plan.width, plan.column_blocks, plan.adc_steps
+    currents, draws, sums, variances = panel.currents, panel.draws, panel.sums, panel.variances
+    sums[:] = 0
+    if not steps:
+        variances[:] = 0
+    for column in range(columns):
+        tile, used = block * columns + column, min(width, plan.inputs - column * width)
+        for strip in range(strips):
+            start, at = (strip * plan.inputs + column * width) * LANES, strip * height * LANES
+            _sum_rows(currents, panel.light, start, used, job.tiles, tile, rows, plan)
+            for row in range(rows if used < width else 0):
+                _add(currents, row * LANES, floats(item(job.idle, block * height + row)) * plan.codes)
+            power, clipped = load(panel.power, (strip * columns + column) * LANES), floats(0.0)
+            if steps:
+                draw(draws, panel.keys, strip, 2 * tile * ((height + 1) // 2) + 1, (rows + 1) // 2)
+            for row in range(rows):
+                current = load(currents, row * LANES)
+                variance = fma(power, item(job.shot, tile * height + row), plan.dark)
+                if steps:
+                    current = normal(draws, row, variance, current)
+                    clipped = clipped + simd.greater(simd.absolute(current), steps)
+                    current = simd.rint(simd.minimum(steps - 1, simd.maximum(-steps, current)))
+                else:
+                    _add(variances, at + row * LANES, variance)
+                _add(sums, at + row * LANES, current)
+            _add(panel.clipped, (plan.strips + strip) * LANES, clipped)
+
+
+@inlined
+def _write(job: _Arrays, panel: _Panel, plan: _Plan, filled: int, block: int, rows: int) -> None:
+    """Scale a row block's sums into the output. With no ADC, they take their noise here."""
+    sums, targets, out, spots = panel.sums, panel.targets, job.out, len(job.places)
+    group, first_row = block // plan.row_blocks, block % plan.row_blocks * plan.height
+    for strip in range(-(-filled // LANES)):
+        lane, real = strip * LANES, min(LANES, filled - strip * LANES)
+        side_by_side = real == LANES and targets[lane + LANES - 1] - targets[lane] == LANES - 1
+        if not plan.adc_steps:
+            draw(panel.draws, panel.keys, strip, 2 * block * ((plan.height + 1) // 2) + 1, (rows + 1) // 2)
+        for row in range(rows):
+            n, at = group * plan.outputs + first_row + row, (strip * plan.height + row) * LANES
+            value = load(sums, at)
+            if not plan.adc_steps:
+                value = normal(panel.draws, row, load(panel.variances, at), value)
+            value = fma(value, item(job.gain, n) * (1 / plan.codes), item(job.bias, n))
+            if side_by_side:
+                store(out, item(targets, lane) + (first_row + row) * spots, value)
+            else:
+                store(sums, at, value)
+        for k in range(0 if side_by_side else real):
+            target, at = item(targets, lane + k) + first_row * spots, strip * plan.height * LANES + k
+            for row in range(rows):
+                out[np.uint64(target + row * spots)] = item(sums, at + row * LANES)
+
+
 @threads.kernel
-def _multiply(
-    share: int, shares: int, source: Floats, places: Ints, taps: Ints, tiles: Floats, shot: Floats, idle: Floats,
-    table: Floats, gain: Floats, bias: Floats, out: Floats, clips: Ints, plan: _Plan,
-) -> None:  # fmt: skip
-    height, width, columns, spots = plan.height, plan.width, plan.column_blocks, len(places)
-    lanes, row_pairs, channel_pairs = plan.strips * LANES, (height + 1) // 2, (width + 1) // 2
-    light, power = simd.workspace(plan.strips * plan.inputs), simd.workspace(plan.strips * columns)
-    sums, variances = simd.workspace(plan.strips * height), simd.workspace(plan.strips * height)
-    currents, draws = simd.workspace(height + 3), simd.workspace(3 * max(row_pairs, channel_pairs))
-    clipped = simd.workspace(2 * plan.strips)
-    keys, knots = np.empty(2 * lanes, np.uint32), np.empty(width * LANES, np.uint32)
-    offsets, targets = np.empty(LANES, np.uint32), np.empty(lanes, np.int64)
-    panels, runs = -(-plan.count // lanes), -(-plan.row_blocks // plan.blocks_at_once)
-    tasks = panels * plan.groups * runs
+def _multiply(share: int, shares: int, job: _Arrays, plan: _Plan) -> None:
+    """A task is one panel of strips, through some row blocks of one group."""
+    lanes = plan.strips * LANES
+    panel = _Panel(
+        keys=np.empty(2 * lanes, np.uint32),
+        targets=np.empty(lanes, np.int64),
+        light=simd.workspace(plan.strips * plan.inputs),
+        power=simd.workspace(plan.strips * plan.column_blocks),
+        sums=simd.workspace(plan.strips * plan.height),
+        variances=simd.workspace(plan.strips * plan.height),
+        clipped=simd.workspace(2 * plan.strips),
+        draws=simd.workspace(3 * ((max(plan.height, plan.width) + 1) // 2)),
+        currents=simd.workspace(plan.height + 3),
+        indices=np.empty(plan.width * LANES, np.uint32),
+    )
+    runs = -(-plan.row_blocks // plan.blocks_at_once)
+    tasks = -(-plan.vectors // lanes) * plan.groups * runs
     for task in range(tasks * share // shares, tasks * (share + 1) // shares):
         first, group, run = task // (runs * plan.groups) * lanes, task // runs % plan.groups, task % runs
-        filled = min(lanes, plan.count - first)
-        strips = -(-filled // LANES)
-        first_block = group * plan.row_blocks + run * plan.blocks_at_once
-        light_block = group * plan.row_blocks if plan.shared_light else first_block
-        clipped[:] = 0
-
+        filled, top = min(lanes, plan.vectors - first), group * plan.row_blocks
+        strips, start = -(-filled // LANES), run * plan.blocks_at_once
+        panel.clipped[:] = 0
         for strip in range(strips):
-            first_sample, spot = divmod(first + strip * LANES, spots)
-            sample = first_sample
-            for lane in range(LANES):
-                at = strip * LANES + lane
-                offsets[lane] = (sample - first_sample) * plan.features + item(places, spot)
-                targets[at] = (sample * plan.groups + group) * plan.outputs * spots + spot
-                pair = sample_keys(np.uint64(plan.key), np.uint64(first + at))
-                keys[at + strip * LANES], keys[at + (strip + 1) * LANES] = pair
-                if at + 1 < filled:  # spare lanes repeat the last vector
-                    sample, spot = (sample, spot + 1) if spot + 1 < spots else (sample + 1, 0)
-            for k in range(plan.inputs):
-                start = first_sample * plan.features + item(taps, group * plan.inputs + k)
-                store(light, (strip * plan.inputs + k) * LANES, simd.gather(source, start, offsets, 0))
-            for column in range(columns):
-                tile, used = light_block * columns + column, min(width, plan.inputs - column * width)
-                start = (strip * plan.inputs + column * width) * LANES
-                if plan.rin:
-                    draw(draws, keys, strip, 2 * tile * channel_pairs, (used + 1) // 2)
-                total, more = _light_up(light, start, used, tile, table, knots, draws, plan)
-                total = total + (plan.idle_light if used < width else 0.0)
-                store(power, (strip * columns + column) * LANES, total * plan.codes)
-                _add(clipped, strip * LANES, more)
-
-        for block in range(
-            first_block, min(first_block + plan.blocks_at_once, (group + 1) * plan.row_blocks)
-        ):
-            first_row = block % plan.row_blocks * height
-            rows = min(height, plan.outputs - first_row)
-            sums[:] = 0
-            if not plan.adc_steps:
-                variances[:] = 0
-            for column in range(columns):
-                tile, used = block * columns + column, min(width, plan.inputs - column * width)
-                for strip in range(strips):
-                    start, at = (strip * plan.inputs + column * width) * LANES, strip * height * LANES
-                    _sum_rows(currents, light, start, used, tiles, tile, rows, plan)
-                    for row in range(rows if used < width else 0):
-                        _add(currents, row * LANES, floats(item(idle, block * height + row)) * plan.codes)
-                    lit, more = load(power, (strip * columns + column) * LANES), floats(0.0)
-                    if plan.adc_steps:
-                        draw(draws, keys, strip, 2 * tile * row_pairs + 1, (rows + 1) // 2)
-                    for row in range(rows):
-                        current = load(currents, row * LANES)
-                        variance = fma(lit, item(shot, tile * height + row), plan.dark)
-                        if plan.adc_steps:
-                            current = normal(draws, row, variance, current)
-                            more = more + simd.greater(simd.absolute(current), plan.adc_steps)
-                            current = simd.minimum(plan.adc_steps - 1, simd.maximum(-plan.adc_steps, current))
-                            current = simd.rint(current)
-                        else:
-                            _add(variances, at + row * LANES, variance)
-                        _add(sums, at + row * LANES, current)
-                    _add(clipped, lanes + strip * LANES, more)
-
-            for strip in range(strips):
-                lane, real = strip * LANES, min(LANES, filled - strip * LANES)
-                side_by_side = real == LANES and targets[lane + LANES - 1] - targets[lane] == LANES - 1
-                if not plan.adc_steps:
-                    draw(draws, keys, strip, 2 * block * row_pairs + 1, (rows + 1) // 2)
-                for row in range(rows):
-                    n, at = group * plan.outputs + first_row + row, (strip * height + row) * LANES
-                    value = load(sums, at)
-                    if not plan.adc_steps:
-                        value = normal(draws, row, load(variances, at), value)
-                    value = fma(value, item(gain, n) * (1 / plan.codes), item(bias, n))
-                    if side_by_side:
-                        store(out, item(targets, lane) + (first_row + row) * spots, value)
-                    else:
-                        store(sums, at, value)
-                for k in range(0 if side_by_side else real):
-                    target, at = item(targets, lane + k) + first_row * spots, strip * height * LANES + k
-                    for row in range(rows):
-                        out[np.uint64(target + row * spots)] = item(sums, at + row * LANES)
-
+            _gather(job, panel, plan, first, filled, strip, group)
+            _encode(job, panel, plan, strip, top if plan.shared_light else top + start)
+        for block in range(start, min(start + plan.blocks_at_once, plan.row_blocks)):
+            rows = min(plan.height, plan.outputs - block * plan.height)
+            _detect(job, panel, plan, strips, top + block, rows)
+            _write(job, panel, plan, filled, top + block, rows)
         for lane in range(filled):
-            clips[2 * share] += int(item(clipped, lane)) if run == 0 else 0
-            clips[2 * share + 1] += int(item(clipped, lanes + lane))
+            job.clips[2 * share] += int(item(panel.clipped, lane)) if run == 0 else 0
+            job.clips[2 * share + 1] += int(item(panel.clipped, lanes + lane))
 
 
 @threads.parallel_kernel
-def _multiply_in_parallel(
-    shares: int, source: Floats, places: Ints, taps: Ints, tiles: Floats, shot: Floats, idle: Floats,
-    table: Floats, gain: Floats, bias: Floats, out: Floats, clips: Ints, plan: _Plan,
-) -> None:  # fmt: skip
+def _multiply_in_parallel(shares: int, job: _Arrays, plan: _Plan) -> None:
     for share in numba.prange(shares):
-        _multiply(
-            np.int64(share),
-            shares,
-            source,
-            places,
-            taps,
-            tiles,
-            shot,
-            idle,
-            table,
-            gain,
-            bias,
-            out,
-            clips,
-            plan,
-        )
+        _multiply(np.int64(share), shares, job, plan)
 
 
 def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Reading:
@@ -248,7 +288,8 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
     steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
     codes = steps / scaling.adc_range if steps else 1.0
     plan = _Plan(
-        count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots, strips,
+        count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots,
+        strips=strips,
         blocks_at_once=-(-row_blocks // runs) if optics.shared_light else 1,
         shared_light=optics.shared_light,
         key=key,
@@ -262,16 +303,8 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
         idle_light=optics.idle_light * codes,
     )  # fmt: skip
     out = windows.source.new_empty(samples, groups * outputs, len(windows.places))
-    tensors = (
-        *windows,
-        optics.tiles,
-        optics.shot,
-        optics.idle_current,
-        optics.modulation,
-        scaling.gain,
-        scaling.bias,
-        out,
-    )
     clips = np.zeros(2 * shares, np.int64)
-    threads.run(_multiply, _multiply_in_parallel, shares, *(t.numpy().ravel() for t in tensors), clips, plan)
+    of_optics = optics.tiles, optics.shot, optics.idle_current, optics.modulation
+    flat = [tensor.numpy().ravel() for tensor in (*windows, *of_optics, scaling.gain, scaling.bias, out)]
+    threads.run(_multiply, _multiply_in_parallel, shares, _Arrays._make([*flat, clips]), plan)
     return Reading(out, int(clips[0::2].sum()), int(clips[1::2].sum()))

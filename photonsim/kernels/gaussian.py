@@ -33,7 +33,7 @@ def sample_keys(key: np.uint64, sample: NDArray[np.uint64]) -> tuple[NDArray[np.
 
 @inlined
 def _hashed(first_key: Vec, second_key: Vec, counter: Vec) -> tuple[Vec, Vec]:
-    """Words for a radius and an angle; their high bits are well mixed. Serves 32-bit lanes and int64 alike."""
+    """Words for a radius and an angle; their high bits are well mixed. Serves lanes and int64 alike."""
     x = (first_key + counter * _STEP) & _WORD
     x = ((x ^ (x >> 16)) * _FIRST) & _WORD
     x = (((x ^ (x >> 15)) + second_key) * _SECOND) & _WORD

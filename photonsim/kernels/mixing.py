@@ -69,7 +69,7 @@ class Mixing:
     def _panels(self) -> Floats:
         padded = pad(self.leak.detach(), (0, -self.leak.shape[-1] % LANES))
         padded = padded * (padded.abs() > 1e-12)  # lost in rounding anyway, and subnormal numbers are slow
-        return padded.unflatten(-1, (-1, LANES)).transpose(1, 2).numpy().ravel()
+        return np.ravel(padded.unflatten(-1, (-1, LANES)).transpose(1, 2).numpy())
 
     def __call__(self, x: Tensor) -> Tensor:
         """`x` has the shape (turns, cores, outputs, inputs)."""

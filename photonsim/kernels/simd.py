@@ -21,7 +21,9 @@ _WIDE = platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_featu
 LANES = 32 if _WIDE else 16  # two registers, so that one's latency hides behind the other's work
 
 Vec = Any
-Floats, Ints, Words = NDArray[np.float32], NDArray[np.int64], NDArray[np.uint32]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Words = NDArray[np.uint32]
 inlined = register_jitable(forceinline=True, error_model="numpy")
 
 

@@ -36,7 +36,7 @@ def compile(
 
     Args:
         hardware: a Chip, from which `seed` fabricates a die; a Die; or a Bench.
-        inputs: a typical batch, which sets the ranges: a tensor, a tuple of them, or a dict of keyword inputs.
+        inputs: a typical batch, which sets the ranges: a tensor, a tuple, or a dict of keyword inputs.
         twin: what the weights are programmed with. By default, the die as the chip's stated calibration
             would find it. A Chip stands for its datasheet, with no calibration.
         seed: of the noise, and of the die where `hardware` is a Chip.
@@ -65,8 +65,8 @@ def compile(
     refit(runtime, runtime.inputs)
     if not (runtime.layers or runtime.observation.activations):
         raise InputError(
-            f"nothing in this {type(model).__name__} would run on the chip: outside the modules kept digital, "
-            "it multiplies by no weights and has no MZM, or it is TorchScript"
+            f"nothing in this {type(model).__name__} would run on the chip: outside the modules kept "
+            "digital, it multiplies by no weights and has no MZM, or it is TorchScript"
         )
     return sim
 

@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
             inputs = cls((), dict(given))
         else:
             inputs = cls(tuple(given) if type(given) in (tuple, list) else (given,), {})
-        inputs = tree_map_only(np.ndarray, torch.from_numpy, inputs)
+        inputs = cls(*tree_map_only(np.ndarray, torch.from_numpy, inputs))
         if not inputs.tensors:
             raise InputError(f"inputs must be a tensor, or a tuple or dict of tensors, not {given!r:.60}")
         if not inputs.tensors[0].numel():

@@ -38,8 +38,8 @@ def connect(hardware: Chip | Die | Bench, twin: Die | Chip | None, seed: int) ->
         )
     if twin is None:
         raise InputError(
-            "a bench needs a twin to be programmed with: pass twin=ps.calibrate(bench, chip), a saved one from "
-            "Die.load, or twin=bench.chip to trust the datasheet. For a SimulatedBench, die.twin() is a calibrated one"
+            "a bench needs a twin to be programmed with: pass twin=ps.calibrate(bench, chip), a saved one "
+            "from Die.load, or twin=bench.chip to trust the datasheet"
         )
     return BenchHardware(hardware, checked_twin(twin, hardware.chip))
 

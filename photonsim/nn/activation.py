@@ -7,10 +7,16 @@ from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 
+def drive_limits(rectify: bool, saturate: bool) -> tuple[float, float]:
+    """The least and the greatest voltage of the driver, in units of V_π."""
+    greatest = 1.0 if saturate else math.inf
+    return 0.0 if rectify else -greatest, greatest
+
+
 def driven(u: Tensor, rectify: bool, saturate: bool) -> Tensor:
     """What the driver makes of `u`, the voltage in units of V_π."""
     if saturate:
-        return nn.functional.hardtanh(u, 0.0 if rectify else -1.0, 1.0)
+        return nn.functional.hardtanh(u, *drive_limits(rectify, saturate))
     return u.relu() if rectify else u
 
 
@@ -29,7 +35,7 @@ class MZM(nn.Module):
         rectify: the driver blocks negative voltages. Without that, the curve is even about its null.
         saturate: the driver stops at V_π. Without that, the curve is periodic.
         dim: the axis of the neurons, which decides the modulator that serves each on a chip. By default it
-            is that of the outputs of the latest layer: the last after a Linear, the channels after a convolution.
+            is that of the latest layer's outputs: the last after a Linear, the channels after a convolution.
     """
 
     def __init__(self, rectify: bool = True, saturate: bool = False, dim: int | None = None) -> None:

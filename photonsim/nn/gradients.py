@@ -36,7 +36,7 @@ def send_errors(layer: "PhotonicLayer", errors: Tensor, weights: Tensor) -> Tens
 def _back_through_chip(
     layer: "PhotonicLayer", grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry
 ) -> Tensor:
-    """Each output vector's error goes through the transposed matrix, and is added where its inputs came from."""
+    """Each output vector's error goes through the transposed matrix, and is added where its inputs lay."""
     source, places, taps = geometry.windows(x)
     errors = grad.reshape(len(source), -1, len(places)).mT.reshape(len(source) * len(places), len(taps), -1)
     patches = send_errors(layer, errors, matrices(weight, geometry).mT).reshape(len(source), -1)

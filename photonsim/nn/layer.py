@@ -74,7 +74,7 @@ class PhotonicLayer:
     ) -> Tensor:
         if not (x.numel() and weight.numel()):
             return geometry.exact(x, weight, bias)
-        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, torch.is_grad_enabled())
+        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
         return output
 
     def reconnect(self, hardware: Hardware, seed: int | None) -> None:
@@ -126,8 +126,8 @@ class PhotonicLayer:
             state.recent_clipping = clipped_sums / sums
         elif clipped_inputs > _ALARMING_SHARE * inputs and peak * ranges.input_clip > 1.5 * ranges.input:
             warnings.warn(
-                f"layer {self.name} clips over {_ALARMING_SHARE:.0%} of its inputs, as its ranges were fitted to "
-                "other weights or data; ps.fit_ranges(sim, inputs) fits them again",
+                f"layer {self.name} clips over {_ALARMING_SHARE:.0%} of its inputs, as its ranges were "
+                "fitted to other weights or data; ps.fit_ranges(sim, inputs) fits them again",
                 stacklevel=1,
             )
         return output, program

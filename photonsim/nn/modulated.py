@@ -8,8 +8,9 @@ from torch import Tensor
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators
 from photonsim.devices import modulator
+from photonsim.kernels import sine_squared, threads
 from photonsim.kernels.blockwise import blockwise
-from photonsim.nn.activation import driven
+from photonsim.nn.activation import drive_limits, driven
 
 
 class Activations:
@@ -31,33 +32,38 @@ class Activations:
             like = u.new_empty(0, dtype=torch.promote_types(u.dtype, torch.float32))
             v_pi, v_null = (values.take(chosen).to(like) for values in self._all[:2])
             self._serving[key] = self._all._replace(v_pi_v=v_pi, v_null_v=v_null)
-        light: Tensor = _Modulated.apply(batch, self._serving[key], self._believed, rectify, saturate)
+        light: Tensor = _Modulated.apply(batch, self._serving[key], self._believed, (rectify, saturate), dim)  # type: ignore[no-untyped-call]
         return light if batch is u else light.view(u.shape)
 
 
 class _Modulated(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, u: Tensor, curve: Modulators, believed: Modulators, rectify: bool, saturate: bool
+        ctx: Any, u: Tensor, real: Modulators, believed: Modulators, driver: tuple[bool, bool], dim: int
     ) -> Tensor:
         ctx.save_for_backward(u)
-        ctx.shape = {"extinction_db": believed.extinction_db, "curve": believed.curve}
-        ctx.driver = (rectify, saturate)
-        return blockwise(lambda part: curve.transmission(driven(u[part], rectify, saturate)), u).to(u.dtype)
+        ctx.believed, ctx.driver = believed, driver
+        if real.curve is None and threads.takes(u.detach()) and u.is_contiguous():
+            return sine_squared.light(
+                u.detach(), dim, real.v_pi_v, real.v_null_v, real.floor, drive_limits(*driver)
+            )
+        return blockwise(lambda part: real.transmission(driven(u[part], *driver)), u).to(u.dtype)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (u,) = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        """The curve is flat wherever the driver limits, so that needs no mask."""
+        (u,), believed = ctx.saved_tensors, ctx.believed
 
-        def through(
-            part: slice,
-        ) -> Tensor:  # the curve is flat wherever the driver limits, so it needs no mask
-            return grad[part] * modulator.slope(u=driven(u[part], *ctx.driver), **ctx.shape)
+        def through(part: slice) -> Tensor:
+            voltage = driven(u[part], *ctx.driver)
+            return grad[part] * modulator.slope(
+                u=voltage, extinction_db=believed.extinction_db, curve=believed.curve
+            )
 
-        return (
-            through(slice(None)) if torch.is_grad_enabled() else blockwise(through, u),
-            None,
-            None,
-            None,
-            None,
-        )
+        if torch.is_grad_enabled():
+            result = through(slice(None))
+        elif believed.curve is None and threads.takes(u.detach(), grad):
+            result = sine_squared.gradient(u.detach(), grad, believed.floor, drive_limits(*ctx.driver))
+        else:
+            result = blockwise(through, u)
+        return result, None, None, None, None

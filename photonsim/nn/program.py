@@ -41,7 +41,7 @@ class Program:
 
     @classmethod
     def of(cls, matrices: Tensor, clip: float, twin: Die, start: Tensor | None, solved: bool) -> "Program":
-        """Clip each row at `clip` of its peak. `start` holds earlier controls: these very ones if `solved`."""
+        """Clip each row at `clip` of its peak. `start` holds earlier controls; if `solved`, the answer."""
         tiling, (scale, finite) = Tiling.of(matrices, twin.chip), row_peaks(matrices)
         if clip < 1:
             scale = scale * clip

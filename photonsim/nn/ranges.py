@@ -88,7 +88,7 @@ def fit(seen: Seen, matrices: Tensor, hardware: Hardware, lit: bool, recent_peak
     input_range = max(input_range, 1e-30) if input_range else 1.0
 
     weight_clip = 1.0
-    if "weights" in hardware.impairments and peak and rows.any():
+    if ("weights" in hardware.impairments or saturates(hardware)) and peak and rows.any():
         cost = noise / max(float(levels.square().mean()), 1e-12) + hardware.weight_error**2
         weight_clip = best_range(Histogram.of(rows), cost, 1.0)
 

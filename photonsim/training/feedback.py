@@ -1,4 +1,4 @@
-"""Direct feedback alignment (DFA): each hidden layer learns from a fixed random projection of the output's error."""
+"""Direct feedback alignment (DFA): hidden layers learn from random projections of the output's error."""
 
 from functools import partial
 from typing import Any
@@ -51,7 +51,7 @@ class DirectFeedback(nn.Module):
             raise InputError(
                 "direct feedback needs an output of shape (samples, classes), and samples first throughout"
             )
-        fed: Tensor = _Feedback.apply(output, self, [name for name, _ in hidden], *(x for _, x in hidden))
+        fed: Tensor = _Feedback.apply(output, self, [name for name, _ in hidden], *(x for _, x in hidden))  # type: ignore[no-untyped-call]
         return fed
 
     def project(self, name: str, errors: Tensor, features: int) -> Tensor:

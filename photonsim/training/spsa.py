@@ -14,8 +14,8 @@ def spsa(
 ) -> Tensor:
     """Add an estimate of the gradient of `loss()` to each parameter's `grad`, in place of `backward()`.
 
-    For each of `directions`, every parameter moves by ±`perturbation` at once, one way and then the other, and
-    both passes share their dropout masks. The signs come from torch's generator. Returns the mean loss.
+    For each of `directions`, every parameter moves by ±`perturbation` at once, one way and then the other.
+    Both passes share their dropout masks. The signs come from torch's generator. Returns the mean loss.
     """
     if not (perturbation > 0 and directions >= 1):
         raise InputError(

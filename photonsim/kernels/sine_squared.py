@@ -1,0 +1,110 @@
+"""The sin² activation and its gradient, fused for the CPU. `devices/modulator.py` says what they compute."""
+
+import numba
+import numpy as np
+import torch
+from numpy.polynomial import Chebyshev, Polynomial
+from torch import Tensor
+
+from photonsim.kernels import threads
+from photonsim.kernels.simd import Floats, inlined
+
+# sin(2πt)/t on |t| ≤ 1/2, as a polynomial in t², to the precision of float32.
+_SERIES = Chebyshev.interpolate(lambda s: 2 * np.pi * np.sinc(2 * np.sqrt(s)), 6, (0, 0.25))
+_A0, _A1, _A2, _A3, _A4, _A5, _A6 = _SERIES.convert(kind=Polynomial).coef.astype(np.float32)
+_HALF, _QUARTER = np.float32(0.5), np.float32(0.25)
+_WORK = 16  # multiply-adds for each value
+
+
+@inlined
+def _sine(turns: np.float32) -> np.float32:
+    t = turns - np.rint(turns)
+    s = t * t
+    square = s * s
+    sine: np.float32 = t * (
+        _A0 + s * _A1 + square * (_A2 + s * _A3 + square * (_A4 + s * _A5 + square * _A6))
+    )
+    return sine
+
+
+@inlined
+def _driven(u: np.float32, least: np.float32, greatest: np.float32) -> np.float32:
+    """A NaN passes through."""
+    u = least if u < least else u
+    return greatest if u > greatest else u
+
+
+@threads.kernel
+def _light(
+    share: int,
+    shares: int,
+    u: Floats,
+    out: Floats,
+    rate: Floats,
+    null: Floats,
+    limits: Floats,
+    floor: np.float32,
+) -> None:
+    samples, neurons, places = u.shape
+    least, greatest, span = limits[0], limits[1], np.float32(1) - floor
+    for sample in range(samples * share // shares, samples * (share + 1) // shares):
+        values, results = u[sample].ravel(), out[sample].ravel()
+        if places == 1:
+            for n in range(neurons):
+                sine = _sine((_driven(values[n], least, greatest) - null[n]) * rate[n])
+                results[n] = floor + span * sine * sine
+        for n in range(neurons if places > 1 else 0):
+            start, shift, turns = np.uint64(n * places), null[n], rate[n]
+            for i in range(np.uint64(places)):
+                sine = _sine((_driven(values[start + i], least, greatest) - shift) * turns)
+                results[start + i] = floor + span * sine * sine
+
+
+@threads.parallel_kernel
+def _light_in_parallel(
+    shares: int, u: Floats, out: Floats, rate: Floats, null: Floats, limits: Floats, floor: np.float32
+) -> None:
+    for share in numba.prange(shares):
+        _light(np.int64(share), shares, u, out, rate, null, limits, floor)
+
+
+@threads.kernel
+def _gradient(
+    share: int, shares: int, u: Floats, grad: Floats, out: Floats, limits: Floats, gain: np.float32
+) -> None:
+    least, greatest = limits[0], limits[1]
+    for i in range(np.uint64(len(u) * share // shares), np.uint64(len(u) * (share + 1) // shares)):
+        out[i] = grad[i] * gain * _sine(_driven(u[i], least, greatest) * _HALF)
+
+
+@threads.parallel_kernel
+def _gradient_in_parallel(
+    shares: int, u: Floats, grad: Floats, out: Floats, limits: Floats, gain: np.float32
+) -> None:
+    for share in numba.prange(shares):
+        _gradient(np.int64(share), shares, u, grad, out, limits, gain)
+
+
+def light(
+    u: Tensor, dim: int, v_pi: Tensor, null: Tensor, floor: float, limits: tuple[float, float]
+) -> Tensor:
+    """For a contiguous `u`, kept within `limits`, with a V_π and a null for each neuron along `dim`."""
+    out, shape = torch.empty_like(u), (u.shape[:dim].numel(), u.shape[dim], u.shape[dim:][1:].numel())
+    arrays = (
+        u.numpy().reshape(shape),
+        out.numpy().reshape(shape),
+        _QUARTER / v_pi.numpy().ravel(),
+        null.numpy().ravel(),
+    )
+    shares = threads.threads_for(_WORK * u.numel())
+    threads.run(_light, _light_in_parallel, shares, *arrays, np.array(limits, np.float32), np.float32(floor))
+    return out
+
+
+def gradient(u: Tensor, grad: Tensor, floor: float, limits: tuple[float, float]) -> Tensor:
+    """`grad` times the slope of a modulator whose V_π is 1."""
+    out, gain = u.new_empty(u.shape), np.float32(np.pi / 2 * (1 - floor))
+    arrays = (tensor.numpy().ravel() for tensor in (u, grad, out))
+    shares = threads.threads_for(_WORK * u.numel())
+    threads.run(_gradient, _gradient_in_parallel, shares, *arrays, np.array(limits, np.float32), gain)
+    return out
