@@ -12,6 +12,7 @@ from photonsim.chip.modulators import Modulators
 from photonsim.cli import main
 from photonsim.devices.converter import dac
 from photonsim.devices.units import prefixed
+from photonsim.report.budget import warnings
 
 MRR4 = ps.Chip.load("mrr4")
 
@@ -44,6 +45,21 @@ def test_the_snr_is_what_a_bench_measures(chip):
     assert 10 * math.log10(wanted.var() / (read - wanted).square().mean()) == pytest.approx(
         budget.snr_db, abs=0.6
     )
+
+
+def test_effective_bits_fall_with_the_snr_and_have_no_floor():
+    dim, dimmer = (
+        ps.budget(MRR4.override({"laser.power_mw": mw}).only("thermal")) for mw in (1e-3, 1e-3 / 16)
+    )
+    assert dim.effective_bits - dimmer.effective_bits == pytest.approx(4)
+    assert dimmer.enob < 0
+    assert ps.budget(MRR4.only("adc")).enob == pytest.approx(8, abs=0.02)
+
+
+def test_overlapping_rings_are_told_to_narrow_and_that_helps():
+    broad = ps.budget(MRR4.override({"bank.coupling": 0.1}))
+    assert "lower bank.coupling" in warnings(broad)[0]
+    assert not warnings(ps.budget(broad.chip.override({"bank.coupling": 0.03})))
 
 
 def test_link_energy_and_throughput_follow_from_the_datasheet():

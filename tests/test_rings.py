@@ -301,6 +301,8 @@ def test_a_network_trains_on_rings():
     ("changes", "message"),
     [
         ({"bank.radius_um": 10}, "need 2240 GHz, but the FSR of a 10 µm ring is 1136 GHz"),
+        ({"bank.inputs": 256, "bank.outputs": 2}, "0.46 linewidths apart, .* also lower bank.coupling"),
+        ({"bank.resonance_spread_nm": 1}, "only shift to the red"),
         ({"bank.heater.max_power_mw": 5}, "may start 2.4 nm to the blue .* shifts it 1.14 nm at 5 mW"),
         ({"bank.cold_offset_nm": 0.5}, "only shift to the red"),
     ],
@@ -310,6 +312,8 @@ def test_a_design_that_cannot_work_is_refused_with_advice_that_works(changes, me
         ps.Chip.load("mrr16", changes)
     advice = re.findall(r"(bank\.[\w.]+) to (\d+(?:\.\d+)?)", str(refusal.value))
     assert advice
+    along = re.findall(r"with (bank\.[\w.]+) at least (\S+)", str(refusal.value))
+    changes = changes | {field: float(value) for field, value in along}
     for field, value in advice:
         assert ps.Chip.load("mrr16", {**changes, field: float(value)}).bank.kind == "microring"
 

@@ -113,7 +113,9 @@ def test_the_ring_of_two_siepic_halves_is_refused_as_not_passive(sax):
 
 def test_an_imported_mzi_has_the_figures_that_built_it(sax):
     model = users_mzi(lambda v: math.pi * (v - 0.4) / 2.5, split=0.45, loss=20)
-    modulator = with_simphony_mzi(ps.Chip.load("bank16"), model, sweep_v=(-3, 3)).modulator
+    chip = ps.Chip.load("bank16", {"modulator.curve": [0, 0.8, 1]})
+    modulator = with_simphony_mzi(chip, model, sweep_v=(-3, 3)).modulator
+    assert modulator.curve is None
     bar, cross = math.sqrt(0.55 / 2), math.sqrt(0.45 / 2)
     assert (modulator.v_pi_v, modulator.v_null_v) == pytest.approx((2.5, 0.4))
     assert modulator.extinction_db == pytest.approx(20 * math.log10((bar + cross) / (bar - cross)))

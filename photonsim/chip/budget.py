@@ -57,8 +57,8 @@ class Budget:
 
     @property
     def effective_bits(self) -> float:
-        """log2(span / rms error) of a tile's sum, over the ADC's span."""
-        return bits(self.total_error_rms / self.full_scale)
+        """log2(span / rms error) of a tile's sum. The span is the exact sum's: errors must not widen it."""
+        return bits(self.total_error_rms / (ADC_SIGMAS * self.signal_rms))
 
     @property
     def enob(self) -> float:

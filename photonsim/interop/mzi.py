@@ -70,5 +70,6 @@ def with_simphony_mzi(
         "v_null_v": null_v,
         "extinction_db": -10 * math.log10(floor) if floor > _PERFECT_EXTINCTION else None,
         "insertion_loss_db": max(0.0, -10 * math.log10(mean + swing)),
+        "curve": None,  # the model is sin², whatever the chip's own modulator was
     }
     return chip.override({"modulator": modulator})

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from photonsim.chip.budget import ADC_SIGMAS, Budget
-from photonsim.chip.ring_parts import MicroringBank
+from photonsim.chip.ring_parts import CROWDED_LINEWIDTHS, MicroringBank
 from photonsim.devices.units import from_db, prefixed
 
 _CAUSES = {
@@ -41,9 +41,16 @@ def finding(budget: Budget) -> str:
 def warnings(budget: Budget) -> list[str]:
     found = [margin.warning for margin in budget.margins if margin.warning]
     if budget.unreachable_share:
+        bank = budget.chip.bank
+        advice = "A lower bank.weight_range helps, unless rings are dead or heaters are at a limit."
+        if isinstance(bank, MicroringBank) and bank.linewidths_apart < CROWDED_LINEWIDTHS:
+            advice = (
+                f"The rings overlap, at {bank.linewidths_apart:.2g} linewidths apart: lower bank.coupling, "
+                "or raise bank.channel_spacing_ghz."
+            )
         found.append(
             f"{100 * budget.unreachable_share:.3g}% of uniform random weights cannot be reached on this die. "
-            "A lower bank.weight_range helps, unless rings are dead or heaters are at a limit."
+            + advice
         )
     return found
 
@@ -76,7 +83,7 @@ def _errors(budget: Budget) -> Table:
     note = (
         "For inputs uniform in [0, 1] and weights uniform in [−1, 1], whose sum is "
         f"{prefixed(budget.signal_rms * budget.unit_current_a, 'A')} rms. Effective bits are "
-        f"log2(span / rms error), over a span of ±{ADC_SIGMAS} times the rms current; ENOB is 1.79 less."
+        f"log2(span / rms error), over a span of ±{ADC_SIGMAS} times that sum; ENOB is 1.79 less."
     )
     return Table("Error of a tile's sum", [["cause", "rms", "share of variance"], *rows], note)
 
@@ -91,7 +98,7 @@ def _bank(budget: Budget) -> Table:
     if isinstance(bank, MicroringBank):
         rows += [
             ["loaded Q", f"{bank.centre_ghz / bank.linewidth_ghz:,.0f}"],
-            ["channel spacing", f"{bank.channel_spacing_ghz / bank.linewidth_ghz:.1f} linewidths"],
+            ["channel spacing", f"{bank.linewidths_apart:.1f} linewidths"],
             ["band used", f"{bank.inputs * bank.channel_spacing_ghz:,.0f} of {bank.fsr_ghz:,.0f} GHz (FSR)"],
             ["power in all heaters", prefixed(budget.heater_mw * 1e-3, "W")],
         ]
