@@ -156,7 +156,7 @@ KINDS = {
 
 
 def scores(kind, seeds):
-    """Each figure's errors over its stated uncertainty. A refusal, or a lower bound that fails, scores inf."""
+    """Each figure's errors over its uncertainty. A refusal, or a lower bound that fails, scores inf."""
     part, make = KINDS[kind]
     found = {}
     for seed in seeds:

@@ -10,8 +10,10 @@ from pathlib import Path
 import lab_sweeps
 import numpy as np
 import pytest
+from scipy.signal import find_peaks
 
 import photonsim as ps
+from photonsim.calibration.fits.peaks import peaks
 from photonsim.cli import main
 from photonsim.devices import ring
 
@@ -209,10 +211,18 @@ def test_the_examples_are_current_and_build_one_chip(tmp_path, capsys):
 
 @pytest.mark.parametrize(("out", "absent"), [([], "matplotlib"), (["--out", "fit"], "torch")])
 def test_json_is_flat_and_heavy_libraries_stay_out(tmp_path, out, absent):
-    script = f"import sys; from photonsim.cli import main\ntry: main()\nfinally: assert not {{'torch', '{absent}'}} & set(sys.modules)"
+    script = "import sys; from photonsim.cli import main\ntry: main()\n"
+    script += f"finally: assert not {{'torch', '{absent}'}} & set(sys.modules)"
     command = [sys.executable, "-c", script, "fit", "ring", EXAMPLES / "simulated-ring.csv", "--json", *out]
     printed = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
     assert (printed["resonance_nm"], printed["q_loaded"], printed["fsr_nm"]) == pytest.approx(
         (1550, 10_012, 18.208), rel=0.01
     )
     assert not any(isinstance(value, dict | list) for value in printed.values())
+
+
+def test_peaks_are_those_of_scipy():
+    y = np.random.default_rng(0).normal(size=3000).cumsum()
+    tips, shape = find_peaks(y, prominence=2, width=0)
+    wanted = np.stack([tips, shape["prominences"], shape["left_ips"], shape["right_ips"]], 1)
+    np.testing.assert_allclose(list(peaks(np.arange(3000.0), y, np.full(3000, 2.0))), wanted)

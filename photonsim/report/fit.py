@@ -3,17 +3,19 @@
 import json
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from photonsim.calibration.fits import Fit
 from photonsim.calibration.fits.result import Trace
 from photonsim.calibration.labfiles.column import Reals
 from photonsim.errors import InputError
 from photonsim.report.page import page_files, render
-from photonsim.report.style import COLOURS, legend_above, literal, svg
+from photonsim.report.style import COLOURS, literal, svg
 
 _PARTS = {"mzm": "modulator", "mzi": "interferometer"}
 _GREY, _BLUE = COLOURS[0], COLOURS[3]
@@ -21,7 +23,7 @@ _MOST_DOTS = 400
 _MOST_BINS = 1000
 
 
-def _outline(y: Reals) -> Reals:
+def _outline(y: Reals) -> NDArray[np.intp]:
     """Where each bin has its least and greatest reading: a long sweep looks the same with only these."""
     size = -(-len(y) // _MOST_BINS)
     bins = np.pad(y, (0, -len(y) % size), mode="edge").reshape(-1, size)
@@ -30,15 +32,16 @@ def _outline(y: Reals) -> Reals:
 
 def _readings(panel: Axes, x: Reals, y: Reals, label: str | None = None) -> None:
     shown = _outline(y)
-    style = {"marker": ".", "linestyle": ""} if len(x) <= _MOST_DOTS else {"linewidth": 0.6}
-    panel.plot(x[shown], y[shown], color=_GREY, label=label, **style)  # type: ignore[arg-type]
+    style: dict[str, Any] = {"marker": ".", "linestyle": ""} if len(x) <= _MOST_DOTS else {"linewidth": 0.6}
+    panel.plot(x[shown], y[shown], color=_GREY, label=label, **style)
     panel.ticklabel_format(useOffset=False)
 
 
 def _figure(traces: tuple[Trace, ...]) -> Figure:
     """A column for each trace: the whole spectrum in dB if it is one, the fit, and the residuals."""
     heights = [1.7, 2.6, 1.3] if traces[0].decibels else [2.8, 1.3]
-    figure = Figure(figsize=(8, 0.5 + sum(heights)), layout="constrained")
+    figure = Figure(figsize=(8, 0.5 + sum(heights)))  # a layout engine would double the time
+    figure.subplots_adjust(left=0.14, right=0.97, bottom=0.11, top=0.87, wspace=0.42, hspace=0.25)
     grid = figure.subplots(len(heights), len(traces), height_ratios=heights, squeeze=False)
     for trace, (*overview, curve, residuals) in zip(traces, grid.T, strict=True):
         used = ~np.isnan(trace.fitted)
@@ -46,7 +49,7 @@ def _figure(traces: tuple[Trace, ...]) -> Figure:
         for panel in overview:
             peak = trace.y.max()
             _readings(panel, trace.x, 10 * np.log10((trace.y / peak).clip(min=1e-6)))
-            panel.axvspan(x[0], x[-1], color=_BLUE, alpha=0.2, linewidth=0, label="fitted range")
+            panel.axvspan(x[0], x[-1], color=_BLUE, alpha=0.2, linewidth=0)
             panel.set(ylabel="dB from the peak")
         around = used if overview else slice(None)
         _readings(curve, trace.x[around], trace.y[around], "measured")
@@ -58,7 +61,7 @@ def _figure(traces: tuple[Trace, ...]) -> Figure:
         residuals.axhline(0, color=_BLUE)
         residuals.set(xlabel=literal(trace.x_label), ylabel="residual")
         residuals.locator_params("x", nbins=8 // len(traces))
-    legend_above(figure)
+    figure.legend(*curve.get_legend_handles_labels(), loc="upper center", ncols=2)
     return figure
 
 

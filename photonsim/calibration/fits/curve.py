@@ -23,9 +23,11 @@ _MARGIN = 0.2  # of V_π, fitted beyond the null and the peak so as to place the
 
 def measured_curve(plain: Fringe) -> tuple[Fringe, tuple[float, ...], str]:
     """The branch as a fit, its table, and a note. `plain` is the closest sin²."""
-    fits = [_with_free_ends, _with_the_ends_of_the_sine]
+    fits = [_with_free_ends]
     if symmetric := _symmetric(plain):
-        plain, fits = symmetric, fits[::-1]
+        plain, fits = symmetric, [_with_the_ends_of_the_sine, *fits]
+    elif plain.solution.values[0] < 0.9:  # more than a period
+        fits.append(_with_the_ends_of_the_sine)
     half, first = plain.solution.values[:2]
     branches = [(first + 2 * order * half, side) for side in (1, -1) for order in plain.orders()]
     # The chip drives upwards from the null, so a rising branch is taken wherever the sweep holds one.

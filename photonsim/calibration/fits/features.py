@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from photonsim.calibration.fits.peaks import peaks
 from photonsim.calibration.fits.quantities import Series
 from photonsim.calibration.labfiles.column import Reals
 from photonsim.errors import InputError
@@ -65,22 +66,21 @@ def features(wavelength_nm: Reals, light: Reals, sign: int) -> list[Feature]:
 
 
 def _at_one_scale(x: Reals, y: Reals, sign: int) -> list[Feature]:
-    from scipy.signal import find_peaks
-
-    blocks = np.array_split(np.arange(len(y) - 2), max(1, len(y) // 100))
     roughness = np.abs(np.diff(y, 2)) / (1.15 * 6**0.5)  # its upper quartile is then one sigma
+    count = max(1, len(roughness) // 100)
+    blocks = roughness[: len(roughness) // count * count].reshape(count, -1)
     sigma = np.interp(
-        np.arange(len(y)), [b.mean() for b in blocks], [np.percentile(roughness[b], 75) for b in blocks]
+        np.arange(len(y)), (np.arange(count) + 0.5) * blocks.shape[1], np.percentile(blocks, 75, 1)
     )
     brightest = float(np.minimum(y[1:], y[:-1]).max())
     least = np.maximum(_SIGMAS * sigma, 0.1 * _DYNAMIC_RANGE * brightest)
-    tips, shape = find_peaks(sign * y, prominence=least, width=0)
-    edges = [np.interp(shape[side], np.arange(len(x)), x) for side in ("left_ips", "right_ips")]
     found = []
-    for tip, height, left, right in zip(tips, shape["prominences"], *edges, strict=True):
+    for tip, height, left, right in peaks(x, sign * y, least):
         base, centre, width = y[tip] - sign * height, (left + right) / 2, right - left
         bottom, top = sorted((base, y[tip]))
         lone = sign * (y[tip - 1] + y[tip + 1] - 2 * base) < 0.15 * height
+        if height < 1.5 * least[tip] and np.diff(np.searchsorted(x, [left, right])) < 4:
+            continue  # the tallest spike of a long stretch of noise
         if top > _DYNAMIC_RANGE * brightest and 0 < width < centre / MIN_Q and not lone:
             around = y[slice(*np.searchsorted(x, [centre - 4 * width, centre + 4 * width]))]
             sharpness = 0.5 - max(sign * (float(np.median(around)) - base) / height, 0)

@@ -32,7 +32,7 @@ def fit_mzi(request: Request) -> Finding:
 
 def _logarithm(level: Reals) -> Reals:
     """Here the envelope only adds to the fringes. It is limited, so that dark noise counts for little."""
-    return np.log(level.clip(min=0) + _LIT / 3)
+    return np.asarray(np.log(level.clip(min=0) + _LIT / 3))
 
 
 def _period_and_centre(wavelength_nm: Reals, level: Reals) -> tuple[float, float]:
@@ -66,7 +66,8 @@ def _fit(x: Series, y: Series, near_nm: float | None) -> Finding:
     # The phase is measured from `at_nm`, so that the fitted period and depth are those at that wavelength.
     reach = float(np.abs(turns[used]).max())
     position, scale = turns[used] / reach, float(np.percentile(level[used], 98))
-    wide = np.ptp(turns[used]) > 3.5  # only then can a changing period and depth be told from the envelope
+    # Only over several fringes can a changing period and depth be told from the envelope.
+    wide = float(np.ptp(turns[used])) > 3.5
     degree = 4 if np.ptp(turns[used]) > 5 else 2
     logarithm = _logarithm(level[used] / scale)
     half, null, low, high = strongest_sinusoid(centred(position), logarithm, 1.0, trend=2)

@@ -121,7 +121,7 @@ def _extinction_db(solution: Solution, u: Reals, through: Reals, fsr: float | No
         return whole
 
     def dip(p: Reals) -> Reals:
-        return 1 - (1 - p[2]) * airy(u[core] - p[0], p[1], fsr)
+        return 1 - (1 - float(p[2])) * airy(u[core] - p[0], p[1], fsr)
 
     envelope = np.median(solution.fitted[: len(u)][core] / dip(np.array([centre, width, leak])))
     bottom = extinction_db(solve(dip, [centre, width, leak], through[core] / envelope), lambda p: p[2])

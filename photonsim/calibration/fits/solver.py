@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.special import ndtr, stdtrit
 
@@ -31,7 +32,9 @@ class Solution:
         slopes = [function(self.values + step) - function(self.values - step) for step in steps] / (
             2e-2 * sigmas
         )
-        return Estimate(float(function(self.values)), math.sqrt(max(slopes @ self.covariance @ slopes, 0)))
+        return Estimate(
+            float(function(self.values)), math.sqrt(max(float(slopes @ self.covariance @ slopes), 0))
+        )
 
     def __getitem__(self, index: int) -> Estimate:
         return Estimate(float(self.values[index]), math.sqrt(self.covariance[index, index]))
@@ -44,7 +47,7 @@ class Solution:
     def misfit(self) -> float:
         """The rms of what the model misses, apart from noise. It is 0 unless it stands out from the noise."""
         likeness = self.residuals[1:] * self.residuals[:-1]
-        scaled = self.scaled[1:] @ self.scaled[:-1] / max(self.scaled @ self.scaled, 1e-300)
+        scaled = self.scaled[1:] @ self.scaled[:-1] / max(float(self.scaled @ self.scaled), 1e-300)
         return math.sqrt(max(likeness.mean(), 0)) if scaled > 3 / math.sqrt(len(likeness)) else 0.0
 
     @property
@@ -84,16 +87,16 @@ def solve(
             noise = np.concatenate([_noise(fitted[part], (y - fitted)[part], kept[part]) for part in parts])
             kept = ~_glitches((y - fitted) / noise)
     scaled, spare = -found.fun, max(int(kept.sum()) - len(values), 1)
-    variance = max(scaled @ scaled / spare, 1e-24)
+    variance = max(float(scaled @ scaled) / spare, 1e-24)
     # Student's t, so that ±2 sigma holds its 95% for a short sweep too.
     widening = _correlation_length(scaled) * (stdtrit(spare, ndtr(2)) / 2) ** 2
-    _, strengths, directions = np.linalg.svd(np.nan_to_num(found.jac), full_matrices=False)
+    _, strengths, directions = np.linalg.svd(np.nan_to_num(np.asarray(found.jac)), full_matrices=False)
     root = directions.T / np.maximum(strengths, 1e-14 * strengths[0] + 1e-100)
     deviance = len(y) * (math.log(variance * spare / len(y)) + 2 * float(np.log(noise).mean()))
     return Solution(values, root @ root.T * variance * widening, fitted, (y - fitted)[kept], scaled, deviance)
 
 
-def _noise(signal: Reals, residuals: Reals, kept: Reals) -> Reals:
+def _noise(signal: Reals, residuals: Reals, kept: NDArray[np.bool]) -> Reals:
     shapes = np.hypot(signal, _KNEES[:, None] * np.abs(signal).max()) + 1e-100
     sizes = np.sqrt(np.mean((residuals / shapes)[:, kept] ** 2, 1)) + 1e-100
     costs = kept.sum() * (np.log(sizes) + np.log(shapes[:, kept]).mean(1))
@@ -101,7 +104,7 @@ def _noise(signal: Reals, residuals: Reals, kept: Reals) -> Reals:
     return np.asarray(np.maximum(shapes[best] * sizes[best], 1e-12))
 
 
-def _glitches(scaled: Reals) -> Reals:
+def _glitches(scaled: Reals) -> NDArray[np.bool]:
     size = np.abs(scaled)
     beside = np.maximum(np.append(size[1:], 0), np.append(0, size[:-1]))
     wild = (size > _WILD * 1.4826 * np.median(size) + 1e-6) & (size > 4 * beside)

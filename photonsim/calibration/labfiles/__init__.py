@@ -72,7 +72,7 @@ def _workbook(path: Path) -> list[Column]:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = {}
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs state them wrongly
+            sheet.reset_dimensions()  # some programs state them wrongly
             if columns := columns_of(list(sheet.iter_rows(values_only=True))):
                 sheets[sheet.title] = columns
     return [
