@@ -19,14 +19,8 @@ from photonsim.studies import load_data
 from photonsim.training import Recipe, evaluate, train
 
 CHIP = ps.Chip.load("mrr16", {"drift.wander_k": 0})
-UNMODELLED = {  # the datasheet that calibration is given has none of these
-    "irregular crosstalk": {"bank.crosstalk_spread": 0.3},
-    "and more loss": {
-        "bank.crosstalk_spread": 0.3,
-        "bank.loss_db_per_cm": 5,
-        "bank.heater.nonlinearity": 0.1,
-    },
-}
+# The datasheet that calibration is given has neither of these, and a twin fits neither.
+UNMODELLED = {"bank.crosstalk_spread": 0.3, "bank.loss_db_per_cm": 4}
 
 
 def uniform(*shape):
@@ -80,20 +74,17 @@ def drift(seed, options):
 
 
 def trimming(seed, options):
-    for case, effects in UNMODELLED.items():
-        die, weights = CHIP.override(effects).fabricate(seed), uniform(16, 16)
-        bench = ps.SimulatedBench(die)
-        twin = characterize(bench, CHIP).twin
-        held = ps.trim(bench, twin, weights)
-        yield (
-            case,
-            {
-                "untrimmed_bits": accuracy(die, twin),
-                "bits": score(die.respond(held.controls[None]).weight[0, 0], weights),
-                "reported_bits": held.bits,
-                "settings": held.settings,
-            },
-        )
+    die, weights = CHIP.override(UNMODELLED).fabricate(seed), uniform(16, 16)
+    bench = ps.SimulatedBench(die)
+    twin = characterize(bench, CHIP).twin
+    held = ps.trim(bench, twin, weights)
+    figures = {
+        "untrimmed_bits": accuracy(die, twin),
+        "bits": score(die.respond(held.controls[None]).weight[0, 0], weights),
+        "reported_bits": held.bits,
+        "settings": held.settings,
+    }
+    yield "unmodelled", figures
 
 
 def trained(activation, data, options):

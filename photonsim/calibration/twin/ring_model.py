@@ -82,6 +82,13 @@ class RowModel:
         rows = self.rows._replace(**changes)  # type: ignore[arg-type]
         return FusedRows(rows).respond(self.detuning if detuning is None else detuning)[0] * self.gain
 
+    def movement(self) -> Tensor:
+        """The quadratic form of a step that sums each ring's mean squared move, in half-widths."""
+        levers = (self.levers / self.rows.half_width.mean()).double()
+        inputs, form = levers.shape[-1], torch.einsum("s...ai,s...bi->...abi", levers, levers) / len(levers)
+        form = form.diag_embed().transpose(-3, -2).flatten(-4, -3).flatten(-2)
+        return pad(form, (0, (len(PRIORS) - 4) * inputs + 1) * 2)
+
     def restrained(self, step: Tensor) -> Tensor:
         """The step, with no ring moved further than its slopes can be trusted."""
         rings = step[..., :-1].unflatten(-1, (len(PRIORS), -1)).clone()

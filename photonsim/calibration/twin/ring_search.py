@@ -13,9 +13,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from photonsim.chip.banks.microring import Microring
+from photonsim.devices import heater
 
 _BINS_PER_HALF_WIDTH = 3
 _EFFICIENCY_FACTOR = 1.5  # how far from the datasheet's the search goes, either way
+_NONLINEARITIES = (0.0, 0.2, 0.5)
 
 
 class Found(NamedTuple):
@@ -23,6 +25,7 @@ class Found(NamedTuple):
 
     resonance_nm: Tensor  # as deviations from the datasheet
     efficiency: Tensor
+    nonlinearity: Tensor
     significance: Tensor  # of its clearest peak, in standard deviations
 
 
@@ -42,25 +45,37 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
     scores = (weights - weights.mean(0)) / weights.std(0).clamp(min=1e-3)
 
     reach, widest = reach_nm(nominal) * spec.detuning_per_nm, math.log(_EFFICIENCY_FACTOR)
-    resonance, efficiency = torch.cartesian_prod(
-        torch.arange(-reach, reach, step), torch.arange(-widest, widest, 2 / bins).exp()
+    resonance, efficiency, nonlinearity = torch.cartesian_prod(
+        torch.arange(-reach, reach, step),
+        torch.arange(-widest, widest, 2 / bins).exp(),
+        torch.tensor(_NONLINEARITIES),
     ).unbind(-1)
     cold = resonance - spec.cold_offset_nm * spec.detuning_per_nm
-    doubt = (resonance / reach).square() + (efficiency.log() / widest).square()  # settles ties
+    doubt = (resonance / reach).square() + (efficiency.log() / widest).square() + nonlinearity  # settles ties
 
-    found = []
+    def passing(channels: int) -> Tensor | None:
+        """The bin in which each candidate meets the channel this far from its own, if any does."""
+        heat = (channels * rows.spacing - cold) % math.pi / (efficiency * nominal.heaters.nominal)
+        place = heater.current_for(heat=heat, nonlinearity=nonlinearity) ** 2 * nominal.heaters.nominal / step
+        return place.long().clamp(max=bins) if place.min() < bins else None
+
+    found, places = [], {apart: passing(apart) for apart in range(1 - spec.inputs, spec.inputs)}
     for ring in range(spec.inputs):
         peaks = pad(_matched(shifts[..., ring], scores, bins), (0, 0, 0, 1))  # (channels, bins + 1, rows)
         total, clearest = torch.zeros(2, len(cold), peaks.shape[-1])
         for channel, peak in enumerate(peaks):
-            place = ((channel - ring) * rows.spacing - cold) % math.pi / (efficiency * step)
-            if place.min() < bins:
-                seen = peak[place.long().clamp(max=bins)]
+            if (place := places[channel - ring]) is not None:
+                seen = peak[place]
                 total += seen
                 torch.maximum(clearest, seen, out=clearest)
         best = (total - 2 * doubt[:, None]).argmax(0)
         found.append(
-            [resonance[best] / spec.detuning_per_nm, efficiency[best] - 1, clearest.gather(0, best[None])[0]]
+            [
+                resonance[best] / spec.detuning_per_nm,
+                efficiency[best] - 1,
+                nonlinearity[best],
+                clearest.gather(0, best[None])[0],
+            ]
         )
     return Found(
         *(torch.stack(part, -1).view(controls.shape[1:]).double() for part in zip(*found, strict=True))

@@ -10,6 +10,7 @@ from photonsim.chip.die import Die
 
 _OUTLIER = 4  # standard deviations, beyond which Cauchy's loss gives a reading little say
 _UNSEEN_NM = 0.2
+_DAMPING = 100  # the χ² that moving a ring by a half-width must gain; it tells only while the fit is poor
 _LENGTHS = (0.0, 0.1, 0.4, 1.0, 1.5)  # of a step, from which each row takes its best
 
 
@@ -25,7 +26,9 @@ def gauss_newton(twin: Die, model: RowModel, weights: Tensor, trust: Tensor, sta
     prior[..., : weights.shape[-1]][twin.deviations["heater.dead"] > 0] = _UNSEEN_NM
     prior = prior**-2
     matrix, gradient = model.normal_equations(residual, trust / (variance + (residual / _OUTLIER).square()))
-    step = torch.linalg.solve(matrix + prior.diag_embed(), gradient - prior * now)
+    step = torch.linalg.solve(
+        matrix + prior.diag_embed() + _DAMPING * model.movement(), gradient - prior * now
+    )
     step = model.restrained(step)
 
     def cost(step: Tensor) -> Tensor:

@@ -55,6 +55,7 @@ class RingFitter(Fitter):
         start = {
             "ring.resonance_nm": found.resonance_nm * alive,
             "heater.efficiency": found.efficiency * alive,
+            "heater.nonlinearity": found.nonlinearity * alive,
             "heater.dead": dead,
             "detector.responsivity": (-floor.double() * self.chip.bank.weight_range - 1).nan_to_num(0.0),
         }
