@@ -226,3 +226,17 @@ def test_peaks_are_those_of_scipy():
     tips, shape = find_peaks(y, prominence=2, width=0)
     wanted = np.stack([tips, shape["prominences"], shape["left_ips"], shape["right_ips"]], 1)
     np.testing.assert_allclose(list(peaks(np.arange(3000.0), y, np.full(3000, 2.0))), wanted)
+
+
+@pytest.mark.parametrize(("ripple", "period_nm"), [(0.11, 0.45), (0.22, 1.1)])
+def test_a_ring_under_fabry_perot_ripple(ripple, period_nm):
+    nm = np.linspace(1535, 1565, 6000)
+    through, _ = lab_sweeps.add_drop(lab_sweeps.round_trip(nm, 1550, 10), 0.985, 0.985, 0.995)
+    noise = 0.003 * np.random.default_rng(0).normal(size=len(nm))
+    fit = ps.fit(
+        "ring",
+        {"nm": nm, "mW": through * (1 + ripple * np.sin(2 * np.pi * nm / period_nm) + noise)},
+        near_nm=1550,
+    )
+    kept = 0.985**2 * 0.995
+    assert fit["q_loaded"] == pytest.approx(155 * np.pi * kept**0.5 / (1 - kept), rel=0.01)

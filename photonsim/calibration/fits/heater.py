@@ -42,6 +42,7 @@ def fit_heater(request: Request) -> Finding:
 
     kinds = ("wavelength", "power", "ratio", "voltage", "current")
     reads = [read for read in request.read(column, kinds) if read.name not in [c.name for c in pair or ()]]  # type: ignore[arg-type]
+    reads = [read for read in reads if not _restates(read, power)]
     if electrical and not reads:
         return electrical
     found = request.only_fit(reads, fit, "what the heater moves")
@@ -57,6 +58,15 @@ def fit_heater(request: Request) -> Finding:
     }
     figures, traces = {**found.figures, **electrical.figures}, found.traces + electrical.traces
     return Finding(figures, traces, found.notes, columns=columns)
+
+
+def _restates(read: Column, power: Series) -> bool:
+    """Whether a column is just the heater's power again."""
+    if not read.unit or read.unit.quantity != "power" or len(read.values) != len(power.values):
+        return False
+    return bool(
+        np.nanmax(np.abs(read.values * read.unit.scale - power.values)) < 0.02 * np.nanmax(power.values)
+    )
 
 
 def _electrical(request: Request) -> tuple[Column, Column] | None:

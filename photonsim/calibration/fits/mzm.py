@@ -17,9 +17,11 @@ _MOST_V = 150
 
 
 def fit_mzm(request: Request) -> Finding:
-    column = request.swept(
-        "the voltage", ("voltage",), r"bias|drive|set|appl|sweep|source|smu|in\b", is_plain_sweep
-    )
+    def is_voltage(column: Column) -> bool:
+        return is_plain_sweep(column) or bool(re.search(r"(?i)volt|bias", column.name))
+
+    hint = r"bias|drive|set|appl|sweep|source|smu|in\b"
+    column = request.swept("the voltage", ("voltage",), hint, is_voltage)
     if column.unit is None:
         if np.abs(column.known).max() > _MOST_V or re.search(r"(?i)wave|lambda|freq|curr", column.name):
             raise InputError(f"{column} states no unit and does not look like volts; give --x or --x-unit")

@@ -1,11 +1,12 @@
 """The line shape of one resonance, fitted with its close neighbours and the envelope under it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from photonsim.calibration.fits.features import MIN_DEPTH_DB, Feature
+from photonsim.calibration.fits.fringes import centred, fringe, strongest_sinusoid
 from photonsim.calibration.fits.quantities import Series
 from photonsim.calibration.fits.result import Estimate, Trace
 from photonsim.calibration.fits.solver import Solution, extinction_db, solve
@@ -14,6 +15,7 @@ from photonsim.errors import InputError
 
 _LINEWIDTHS = 5  # fitted on each side
 _MOST_NEIGHBOURS = 6
+_RIPPLE = 0.02  # a misfit, over the depth, from which a ripple is sought
 _MAX_MISFIT = 0.08  # rms, over the depth
 
 
@@ -96,6 +98,8 @@ def fit_resonance(
     if len(u) < len(start) + 4:
         raise InputError(f"'{ports[0].name}' has only {len(u)} readings around {chosen.centre_nm:.3f} nm")
     solution = solve(model, start, readings, series=[len(u)] * (len(ports) - 1))
+    if through is not None and curved and solution.misfit > _RIPPLE * (1 - solution.values[2]):
+        solution = _with_ripple(solution, model, readings, centred(u))
     _check(solution, u, ports[0], chosen, is_dip=through is not None)
 
     traces = []
@@ -110,6 +114,22 @@ def fit_resonance(
         tuple(traces),
         solution.notes,
     )
+
+
+def _with_ripple(
+    plain: Solution, model: Callable[[Reals], Reals], readings: Reals, position: Reals
+) -> Solution:
+    """Reflections between the couplers put a sinusoid on the through port. It is kept if it explains much."""
+    count = len(position)
+    half, null, low, high = strongest_sinusoid(position, (readings - plain.fitted)[:count], 0.7)
+
+    def rippled(p: Reals) -> Reals:
+        ripple = fringe(position, p[-3], p[-2], 1 - p[-1], 1 + p[-1])
+        return model(p[:-3]) * np.pad(ripple, (0, len(readings) - count), constant_values=1)
+
+    start = [*plain.values, half, null, (high - low) / 2]
+    better = solve(rippled, start, readings, series=[count] * (len(readings) > count))
+    return better if better.misfit < plain.misfit / 3 and abs(better.values[-1]) < 0.35 else plain
 
 
 def _extinction_db(solution: Solution, u: Reals, through: Reals, fsr: float | None) -> Estimate:

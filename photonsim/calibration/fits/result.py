@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
         """To two digits of the uncertainty, and at most nine of the value."""
         if self.sigma is None:
             return f"at least {self.value:.3g}"
-        place = math.floor(math.log10(max(self.sigma, 1e-7 * abs(self.value), 1e-30))) - 1
+        place = math.floor(math.log10(max(self.sigma, 1e-7 * abs(self.value), 1e-9))) - 1
         value, sigma = (
             f"{round(number, -place) + 0:.{max(-place, 0)}f}" for number in (self.value, self.sigma)
         )
