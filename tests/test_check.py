@@ -1,6 +1,7 @@
 import copy
 import gc
 import json
+import warnings
 from functools import partial
 
 import numpy as np
@@ -189,6 +190,28 @@ def test_a_metric_of_ones_own_in_either_direction():
     assert lower.metric == "squared_error" and not lower.passed
     assert lower.loss == higher.loss and lower.loss.low > 1e-3
     assert lower.sweeps["adc.bits"].least == higher.sweeps["adc.bits"].least > 3
+
+
+def test_a_metric_that_broadcasts_over_samples_is_refused():
+    net, x = nn.Linear(8, 1), torch.randn(30, 8)
+    options = {"metric": lambda a, b: (a - b).square(), "higher_is_better": False, "tolerance": 1}
+    with pytest.raises(ps.InputError, match=r"\(30, 1\) were broadcast against labels of shape \(30,\)"):
+        quick(net, BANK, [(x, net(x).detach()[:, 0])], **options)
+    square = nn.Linear(8, 30)  # as many outputs as samples
+    assert quick(square, ps.Chip.load("ideal"), [(x, square(x).detach())], **options).digital.value < 1e-9
+
+
+def test_ranges_of_another_scale_are_named_in_the_result_and_not_by_each_run(model, batches):
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        result = quick(model, BANK.only("modulator"), batches, ranges=batches[0][0] / 16)
+    assert any(warning.startswith("Layer 1 clips") for warning in result.warnings)
+
+
+def test_an_outlier_is_named_even_if_the_next_layer_pays_for_it(model, batches, starved):
+    faulty = copy.deepcopy(model)
+    faulty[3].weight.data[0, faulty[:3](batches[0][0]).mean(0).argmax()] = 100
+    assert "Layer 3 has an outlier weight" in best_change(quick(faulty, BANK.only("thermal"), batches))
+    assert "outlier" not in best_change(starved)
 
 
 def test_the_ideal_chip_loses_nothing(model, batches, tmp_path):

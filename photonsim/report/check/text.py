@@ -14,6 +14,7 @@ SWEPT = {
     "dac.bits": ("DAC resolution", "bits"),
     DRIFT: ("Temperature change since calibration", "K"),
 }
+_OUTLYING_CREST = 30  # normally distributed weights stay under 10
 _OUTCOMES = {
     "passes": "which predicts a pass",
     "unresolved": "which is too near the tolerance to call: check again with this change",
@@ -81,7 +82,19 @@ def best_change(result: CheckResult) -> str:
     return (
         f"{'No change is needed. ' * result.passed}The change that would help most: {change(result, best)}. "
         f"In paired runs it removes {share(best.error_removed)} of the outputs' squared error. The loss "
-        f"becomes {interval(result, best.loss, ' points')}{outcome}."
+        f"becomes {interval(result, best.loss, ' points')}{outcome}.{_outlier(result)}"
+    )
+
+
+def _outlier(result: CheckResult) -> str:
+    """The ranking alone can miss it: the large outputs of an outlier take up the next layer's range."""
+    outlying = [layer for layer in result.layers if layer.weight_crest >= _OUTLYING_CREST]
+    if not outlying:
+        return ""
+    layer = max(outlying, key=lambda layer: layer.weight_crest)
+    return (
+        f" Layer {layer.name} has an outlier weight, {layer.weight_crest:,.0f} times its median one, which "
+        "can add error there and in the layers after it."
     )
 
 

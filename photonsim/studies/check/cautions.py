@@ -11,6 +11,7 @@ from photonsim.studies.check.metric import Metric
 from photonsim.studies.check.verdict import Verdict
 
 _FEW_SAMPLES = 8
+_HEAVY_CLIPPING = 0.1  # of a layer's inputs
 
 
 def check_model(model: nn.Module) -> None:
@@ -45,6 +46,12 @@ def cautions(
         )
     if range_samples < _FEW_SAMPLES:
         yield f"The ranges were set on only {range_samples} samples, and may clip others; give more."
+    clipping = max(summary.layers, key=lambda layer: layer.clipped_inputs or 0)
+    if (clipping.clipped_inputs or 0) > _HEAVY_CLIPPING:
+        yield (
+            f"Layer {clipping.name} clips {clipping.clipped_inputs:.0%} of its inputs. Either the batch that "
+            "set the ranges is not scaled as the data is, or the chip's noise is as large as the signal."
+        )
     if names := [work.name or "(model)" for work in summary.digital if work.uses_weights]:
         shown = ", ".join(dict.fromkeys(names[:5])) + (" and others" if len(names) > 5 else "")
         yield f"Some multiplies by weights stay digital, and so lose nothing: {shown}."

@@ -1,5 +1,6 @@
 """One pass over some batches: digital, or on one die. Nothing here depends on the passes before it."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -56,7 +57,9 @@ def run_die(
     def forward(*args: Any, **kwargs: Any) -> Any:
         return _Tap(runtime, digital_layer, powers if listen else None).run(sim, *args, **kwargs)
 
-    result = _run(sim, sim if runtime.hardware.exact else forward, batches, metric, detailed)
+    with warnings.catch_warnings():  # a sweep clips on purpose, and the verdict's clipping has a caution
+        warnings.filterwarnings("ignore", "layer .* clips over")
+        result = _run(sim, sim if runtime.hardware.exact else forward, batches, metric, detailed)
     result.powers = dict(powers)
     return result
 

@@ -89,6 +89,13 @@ class Metric:
                 f"the metric must return a value for each of a batch's {len(labels)} samples, not the shape "
                 f"{tuple(scores.shape)}: intervals need them. With a torch loss, pass reduction='none'"
             )
+        given = [leaf for leaf in (*tree_leaves(outputs), labels) if isinstance(leaf, Tensor)]
+        if len(labels) in scores.shape[1:] and scores.numel() > max(leaf.numel() for leaf in given):
+            raise InputError(
+                f"the metric {self.name} returned the shape {tuple(scores.shape)}, which pairs each sample "
+                f"with every other: outputs of shape {tuple(main_output(outputs).shape)} were broadcast "
+                f"against labels of shape {tuple(labels.shape)}. Give both the same shape"
+            )
         return scores.cpu().double().reshape(len(labels), -1).mean(1).numpy()
 
     def loss(self, digital: Values, on_chip: Values) -> Values:
