@@ -35,11 +35,7 @@ def transmission(
 ) -> Sweep:
     """Output power over its peak: ε + (1 − ε)·sin²(π/2 · (V − V_null) / V_π)."""
     leak = floor(extinction_db=extinction_db)
-    phase: Any = (voltage_v - v_null_v) * (math.pi / 2 / v_pi_v)
-    if curve is not None:
-        phase, _ = _bent(phase, curve)
-    sine: Any = np.sin(phase) if isinstance(phase, np.ndarray) else phase.sin()
-    share: Sweep = leak + (1 - leak) * (sine * sine)
+    share: Sweep = leak + (1 - leak) * _sine((voltage_v - v_null_v) * (math.pi / 2 / v_pi_v), curve) ** 2
     return share
 
 
@@ -79,6 +75,12 @@ def predistorted_drive_v(*, level: "Tensor", v_pi_v: "float | Tensor", curve: Cu
     knots, steps = _phases(curve, phase), len(curve) - 1
     step = (torch.searchsorted(knots, phase.detach().contiguous()) - 1).clamp(0, steps - 1)
     return (step + (phase - knots[step]) / knots.diff().clamp(min=1e-12)[step]) * (v_pi_v / steps)
+
+
+def _sine(phase: Any, curve: Curve) -> Any:
+    if curve is not None:
+        phase, _ = _bent(phase, curve)
+    return np.sin(phase) if isinstance(phase, np.ndarray) else phase.sin()
 
 
 def _phases(curve: tuple[float, ...], like: "Tensor") -> "Tensor":
