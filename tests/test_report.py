@@ -18,7 +18,7 @@ from photonsim.report.study import FILES, error_table, finding
 from photonsim.studies import Arm, Run, Study, StudyResult, differences
 from photonsim.studies.probe import BIN_EDGES, LayerSignal
 from photonsim.studies.results import DataFacts
-from photonsim.training import History, Score
+from photonsim.training import History, Score, Spent
 
 IDEAL = Chip.load("ideal")
 
@@ -39,7 +39,12 @@ def made_up(errors, chip=IDEAL):
     for name, values in errors.items():
         for seed, error in enumerate(values):
             score, diverged = Score(1.0, error), math.isnan(error)
-            history = History([1.0], {0: Score(2.3, 90)} | ({} if diverged else {1: score}), diverged)
+            history = History(
+                [1.0],
+                {0: Score(2.3, 90)} | ({} if diverged else {1: score}),
+                diverged,
+                {1: Spent(9, 1, 1, 1)},
+            )
             arm = Arm(name, chip.name, "in_situ")
             runs.append(Run(arm, seed, diverged, score, score, history, layers, [] if diverged else layers))
     return StudyResult(study, DataFacts("toy", 1000, 1000, 10, (4,), (0, 1)), runs[::-1])
@@ -86,7 +91,9 @@ def test_the_folder_is_complete_and_self_contained_and_names_stay_text(tmp_path)
     name = r"=<script>alert(1)</script> $\oops$ µ"
     result = made_up({"relu": [math.nan] * 2, "he": [4, 5]}, IDEAL.override({"name": name}))
     page = write_report(result, tmp_path).read_text(encoding="utf-8")
-    assert {file.relative_to(tmp_path) for file in tmp_path.rglob("*.*")} == set(map(Path, FILES))
+    assert {file.relative_to(tmp_path) for file in tmp_path.rglob("*.*")} == set(map(Path, FILES)) - {
+        Path("figures/angles.svg")
+    }
     assert "<script" not in page
     assert finding(result) in html.unescape(page)
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))

@@ -33,8 +33,8 @@ def test_every_arm_runs_and_one_digital_training_serves_both_chips(result, progr
     table = result.table()
     assert len(table.drop_duplicates(["init", "chip", "training", "seed"])) == len(table) == 16
     assert set(table.status) == {"ok"}
-    steps = 2 * 2 * (1 + 2) * 10
-    assert progress == [(done, steps) for done in range(1, steps + 1)]
+    steps, jobs = 2 * 2 * (1 + 2) * 10, 16 + 4
+    assert progress == sorted(set(progress)) and progress[-1] == (steps + jobs, steps + jobs)
 
 
 def test_scores_are_measured_on_the_chip(result):

@@ -64,8 +64,6 @@ def test_mistakes_about_cases_are_named(tmp_path):
     study = load(tmp_path, CASES)
     with pytest.raises(ps.InputError, match="did you mean 'longer'"):
         study.with_cases(["loner"])
-    with pytest.raises(ps.InputError, match="run_cases"):
-        ps.studies.run_study(study)
     for old, new, message in [
         ("left-out", "../out", "cases.2.name"),
         ("left-out", "first", "listed twice"),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from photonsim.cli.options import Data, Out, Overwrite, Settings
+from photonsim.cli.options import Data, Jobs, Out, Overwrite, Ray, Settings
 
 _BATCH = 256
 
@@ -41,20 +41,22 @@ def check(
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Of the first die.")] = 0,
     overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    ray: Ray = None,
 ) -> None:
     """Tell whether a trained model holds its accuracy on a chip. Exit status 1 means that it does not."""
     from photonsim.cli.terminal import progress
     from photonsim.config import parse_settings
     from photonsim.report import check_folder, write_report
     from photonsim.report.check import FILES, best_change, finding, limits
-    from photonsim.studies import load_data
+    from photonsim.studies import factories, load_data
     from photonsim.studies.check import loading, runner
 
     hardware = loading.load_hardware(chip, parse_settings(settings or ()))
     check_folder(out, FILES, overwrite=overwrite)
-    network = loading.build_model(model)
+    network = factories.build_model(model)
     loading.load_weights(network, weights)
-    scorer = loading.load_function(metric) if metric else None
+    scorer = factories.load_function(metric) if metric else None
     dataset = load_data(str(data))
     with progress("Checking") as on_progress:
         result = runner.check(
@@ -71,6 +73,8 @@ def check(
             paired_samples=paired_samples,
             digital=digital or (),
             seed=seed,
+            jobs=jobs,
+            ray=ray,
             on_progress=on_progress,
         )
     result = replace(result, model=f"{model} ({weights.name}, {dataset.name})")

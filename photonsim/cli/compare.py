@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from photonsim.cli.options import Data, Out, Overwrite, Settings
+from photonsim.cli.options import Data, Jobs, Out, Overwrite, Ray, Settings
 
 
 def compare(
@@ -17,23 +17,42 @@ def compare(
         list[str] | None, typer.Option("--case", metavar="NAME", help="Run only this case; repeat for more.")
     ] = None,
     overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    ray: Ray = None,
+    save_every: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How often a run in progress is saved.")
+    ] = 30.0,
 ) -> None:
-    """Compare initializers on simulated chips, trained ex situ and in situ."""
+    """Compare initializers and ways of training on simulated chips. Run it again to resume a study."""
     from photonsim.cli.terminal import print_table, progress
     from photonsim.config import parse_settings
-    from photonsim.report import check_folder, write_report
-    from photonsim.report.study import LABEL_COLUMNS, cases_table, error_table, files_of, finding
-    from photonsim.studies import CasesResult, Study, run_cases, run_study
+    from photonsim.report import check_folder
+    from photonsim.report.folder import write_files
+    from photonsim.report.page import render
+    from photonsim.report.study import failures, files_of, summary
+    from photonsim.studies import Study
+    from photonsim.studies.plan import Plan
+    from photonsim.studies.runner import run_plan
+    from photonsim.studies.schedule import Means, is_done
 
-    plan = Study.load(study, parse_settings(settings or ()), data=data)
-    plan = plan.with_cases(cases) if cases else plan
-    check_folder(out, files_of(plan), overwrite=overwrite)
-    with progress("Training") as on_progress:
-        result = (run_cases if plan.cases else run_study)(plan, on_progress)
-    report = write_report(result, out, overwrite=overwrite)
-    if isinstance(result, CasesResult):
-        print_table("Error in %, mean ± standard deviation over seeds", cases_table(result), LABEL_COLUMNS)
-    else:
-        print_table("Test error in %, mean ± standard deviation over seeds", error_table(result), labels=2)
-        typer.echo(f"\n{finding(result)}")
-    typer.echo(f"\nReport: {report}")
+    fields = Study.load(study, parse_settings(settings or ()), data=data)
+    fields = fields.with_cases(cases) if cases else fields
+    check_folder(out, files_of(fields), overwrite=True)  # the store knows what may be replaced
+    means, plan = Means(jobs, ray, save_every), Plan(fields)
+    with plan.store(out).claimed(files_of(fields), overwrite=overwrite) as store:
+        if stored := sum(is_done(job, store) for runs in plan.runs for job in runs.values()):
+            typer.echo(f"{stored} of {len(plan.keys)} runs are already in {out}", err=True)
+        try:
+            with progress("Training") as on_progress:
+                result = run_plan(plan, store, means, on_progress)
+        except KeyboardInterrupt:
+            typer.echo("Stopped. The same command resumes the study.", err=True)
+            raise
+        with store.reporting(files := render(result)):
+            write_files(out, files, overwrite=True)
+    title, rows, labels, finding = summary(result)
+    print_table(title, rows, labels)
+    typer.echo("\n".join(f"\n{text}" for text in (finding, f"Report: {out / 'report.html'}") if text))
+    if causes := failures(result.table()):
+        typer.echo("\n".join(f"error: {cause}" for cause in causes), err=True)
+        raise typer.Exit(1)

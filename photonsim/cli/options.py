@@ -21,3 +21,9 @@ Settings = Annotated[
         "--set", metavar="FIELD=VALUE", help="Change a field of every chip, such as laser.power_mw=2."
     ),
 ]
+Jobs = Annotated[
+    int | None, typer.Option("--jobs", metavar="N", help="Worker processes; 1 stays in this process.")
+]
+Ray = Annotated[
+    str | None, typer.Option("--ray", metavar="HOST:PORT", help="Run on the Ray cluster with this head node.")
+]

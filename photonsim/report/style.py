@@ -46,7 +46,8 @@ def panels(count: int, *, columns: int = 2, height: float = 2.7) -> tuple[Figure
 
 def share_y(axes: list[Axes]) -> None:
     """Give panels that are already drawn one vertical range."""
-    lows, highs = zip(*(panel.get_ylim() for panel in axes if panel.has_data()), strict=True)
+    drawn = [panel for panel in axes if panel.has_data()] or axes
+    lows, highs = zip(*(panel.get_ylim() for panel in drawn), strict=True)
     for panel in axes:
         panel.set_ylim(min(lows), max(highs))
 

@@ -3,8 +3,8 @@
 from photonsim.studies.arms import Arm
 from photonsim.studies.comparison import Difference, differences, focus
 from photonsim.studies.data import Dataset, load_data
-from photonsim.studies.results import CasesResult, Run, StudyResult
-from photonsim.studies.runner import run_cases, run_study
+from photonsim.studies.results import CasesResult, Run, StudyResult, SweepResult
+from photonsim.studies.runner import run_study
 from photonsim.studies.schema import Study
 
 __all__ = [
@@ -15,9 +15,9 @@ __all__ = [
     "Run",
     "Study",
     "StudyResult",
+    "SweepResult",
     "differences",
     "focus",
     "load_data",
-    "run_cases",
     "run_study",
 ]

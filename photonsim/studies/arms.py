@@ -10,13 +10,21 @@ from torch import nn
 
 from photonsim import init
 from photonsim.chip import Chip
+from photonsim.errors import InputError
 from photonsim.init.wisard import Method
 from photonsim.models import Activation
 from photonsim.training import Samples
 from photonsim.training.evaluation import evaluating
+from photonsim.training.in_situ import Rule
+from photonsim.training.modes import Aware
 
-InitName = Literal["relu", "xavier", "he", "variance_preserving", "operating_point", "wisard_paper", "wisard"]
-Mode = Literal["ex_situ", "in_situ"]
+InitName = Literal[
+    "relu", "xavier", "he", "variance_preserving", "operating_point", "wisard_paper", "wisard", "as_built"
+]
+Mode = Literal["ex_situ", "aware_twin", "aware_dies", "in_situ", "in_situ_chip", "dfa", "spsa"]
+
+AWARENESS: dict[Mode, Aware | None] = {"ex_situ": None, "aware_twin": "twin", "aware_dies": "dies"}
+IN_SITU_RULES: dict[Mode, Rule] = {"in_situ": "twin", "in_situ_chip": "chip", "dfa": "dfa", "spsa": "spsa"}
 
 OPERATING_POINT_SAMPLES = 256
 WISARD_SAMPLES_A_CLASS = 10
@@ -27,7 +35,8 @@ class Arm(NamedTuple):
 
     init: InitName
     chip: str
-    training: Mode
+    training: str
+    """A mode, or the name of one of the study's `methods`."""
 
 
 class Start(NamedTuple):
@@ -49,22 +58,23 @@ class Initializer:
 
     label: str
     activation: Activation
-    rule: Callable[[nn.Sequential, Start], object]
+    rule: Callable[[nn.Module, Start], object]
 
 
-def _by_variance(rule: Callable[..., nn.Module], model: nn.Sequential, start: Start) -> None:
+def _by_variance(rule: Callable[..., nn.Module], model: nn.Module, start: Start) -> None:
     rule(model, distribution=start.distribution, generator=start.generator)
 
 
-def _operating_point(model: nn.Sequential, start: Start) -> None:
+def _operating_point(model: nn.Module, start: Start) -> None:
     batch = start.samples[start.shuffled_rows()[:OPERATING_POINT_SAMPLES]]
     init.operating_point_(model, batch.inputs, start.chip, generator=start.generator)
 
 
-def _wisard(method: Method, model: nn.Sequential, start: Start) -> None:
+def _wisard(method: Method, model: nn.Module, start: Start) -> None:
     """The last layer, over hidden layers at their operating point. The paper's rule gets a balanced draw."""
-    body, head = nn.Sequential(*list(model)[:-1]), model[-1]
-    assert isinstance(head, nn.Linear)
+    if not (isinstance(model, nn.Sequential) and isinstance(head := model[-1], nn.Linear)):
+        raise InputError("WiSARD needs an nn.Sequential that ends in an nn.Linear")
+    body = nn.Sequential(*list(model)[:-1])
     if list(body.parameters()):
         _operating_point(model, start)
     rows = start.shuffled_rows()
@@ -86,5 +96,24 @@ INITIALIZERS: dict[InitName, Initializer] = {
     "operating_point": Initializer("operating-point", "mzm", _operating_point),
     "wisard_paper": Initializer("literal WiSARD", "mzm", partial(_wisard, "paper")),
     "wisard": Initializer("WiSARD", "mzm", partial(_wisard, "balanced")),
+    "as_built": Initializer("as-built", "mzm", lambda model, start: None),
 }
-MODE_LABELS: dict[Mode, str] = {"ex_situ": "ex situ", "in_situ": "in situ"}
+_MODE_WORDS = {
+    "ex_situ": ("ex situ", "ex situ"),
+    "aware_twin": ("twin-aware", "ex situ on the twin"),
+    "aware_dies": ("die-aware", "ex situ on fresh dies"),
+    "in_situ": ("in situ", "in situ"),
+    "in_situ_chip": ("on-chip backward", "in situ with the backward pass on the chip"),
+    "dfa": ("DFA", "in situ by DFA"),
+    "spsa": ("SPSA", "in situ by SPSA"),
+}
+
+
+def training_label(name: str) -> str:
+    """For a table or a legend."""
+    return _MODE_WORDS.get(name, (name,))[0]
+
+
+def training_phrase(name: str) -> str:
+    """What follows "trained" in a sentence."""
+    return _MODE_WORDS.get(name, ("", f"as “{name}”"))[1]

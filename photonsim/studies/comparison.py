@@ -15,7 +15,7 @@ CONFIDENCE = 0.95
 class Difference:
     """The focus arm's test error minus that of `other`, in percentage points, paired by seed.
 
-    `mean` is NaN if either arm has a diverged run. `margin` is NaN then too, and with one seed.
+    `mean` is NaN if either arm has a run with no score. `margin` is NaN then too, and with one seed.
     """
 
     other: Arm
@@ -37,10 +37,11 @@ def focus(result: StudyResult) -> Arm:
     return result.arms[-1]
 
 
-def differences(result: StudyResult) -> list[Difference]:
+def differences(result: StudyResult, points: int = 1) -> list[Difference]:
     """The focus against each arm that differs from it in one respect.
 
-    The intervals are Student's, widened by Bonferroni's rule so that all hold together.
+    The intervals are Student's, widened by Bonferroni's rule so that all hold together: over
+    all the `points` of a sweep, if the result is one of them.
     """
     subject = focus(result)
     others = [arm for arm in result.arms if sum(a != b for a, b in zip(arm, subject, strict=True)) == 1]
@@ -53,7 +54,7 @@ def differences(result: StudyResult) -> list[Difference]:
         if seeds > 1 and math.isfinite(paired.mean()):
             # Errors are counts, so a few seeds can agree exactly by chance. That is no certainty.
             spread = max(paired.std(ddof=1), 100 / result.data.test_samples)
-            quantile = stats.t.isf((1 - CONFIDENCE) / 2 / len(others), seeds - 1)
+            quantile = stats.t.isf((1 - CONFIDENCE) / 2 / len(others) / points, seeds - 1)
             margin = float(quantile * spread / math.sqrt(seeds))
         found.append(Difference(other, float(paired.mean()), margin))
     return found

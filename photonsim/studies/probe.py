@@ -1,6 +1,7 @@
 """The signals inside a network, layer by layer, on one batch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,13 @@ class LayerSignal:
     """Of each sample's own loss with respect to u, so that it does not depend on the batch's size."""
     histogram: NDArray[np.float64]
     """The share of u in each bin of `BIN_EDGES`. What is missing from 1 lies outside them."""
+
+    def plain(self) -> list[Any]:
+        return [self.variance, self.gradient_variance, self.histogram.tolist()]
+
+    @classmethod
+    def from_plain(cls, saved: list[Any]) -> "LayerSignal":
+        return cls(saved[0], saved[1], np.array(saved[2]))
 
 
 def probe(model: nn.Module, batch: Samples) -> list[LayerSignal]:

@@ -1,54 +1,34 @@
 """A study file: which networks to train, from which initial weights, on which chips."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, StrictInt, ValidationInfo, field_validator, model_validator
-from torch import nn
 
-from photonsim import models
 from photonsim.chip import Chip
 from photonsim.chip.chip import PRESETS as CHIP_PRESETS
 from photonsim.config import Spec, locate, merged, read_yaml, suggestion, validate
 from photonsim.errors import InputError
 from photonsim.init import Distribution
-from photonsim.studies.arms import InitName, Mode
-from photonsim.studies.data import NAMES, Dataset
-from photonsim.training import Recipe
+from photonsim.studies.architecture import Architecture
+from photonsim.studies.arms import IN_SITU_RULES, InitName, Mode
+from photonsim.studies.data import NAMES
+from photonsim.studies.sweep import honest_name, points
+from photonsim.training import Lab, Recipe
 
 PRESETS = Path(__file__).with_name("presets")
-MAX_LAYERS = 1000
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 
 
-class Architecture(Spec):
-    """One of `photonsim.models`. The data set gives it its input shape and its classes."""
+class Method(Spec):
+    """An entry of `training` with settings of its own. What it leaves out is the study's."""
 
-    kind: Literal["linear", "mlp", "cnn4", "cnn6"]
-    hidden: tuple[Annotated[StrictInt, Field(ge=1, le=1_000_000)], ...] = Field(
-        default=(), max_length=MAX_LAYERS
-    )
-    repeat: StrictInt = Field(default=1, ge=1)
-
-    @model_validator(mode="after")
-    def _only_an_mlp_has_widths(self) -> Self:
-        if (self.kind == "mlp") != bool(self.hidden):
-            raise ValueError("mlp needs the widths of its hidden layers in 'hidden'; the others take none")
-        if self.repeat > 1 and not 0 < len(self.hidden) * self.repeat <= MAX_LAYERS:
-            raise ValueError(f"'repeat' repeats an mlp's hidden layers, up to {MAX_LAYERS} in all")
-        return self
-
-    def build(self, activation: models.Activation, data: Dataset) -> nn.Sequential:
-        """The network, sized for `data`."""
-        if self.kind in ("linear", "mlp"):
-            return models.mlp(
-                [math.prod(data.input_shape), *self.hidden * self.repeat, data.classes], activation
-            )
-        cnn = models.cnn4 if self.kind == "cnn4" else models.cnn6
-        return cnn(activation, input_shape=data.input_shape, classes=data.classes)
+    mode: Mode | None = None
+    recipe: Recipe | None = None
+    lab: Lab | None = None
+    pretrain: Recipe | None = None
 
 
 class Published(Spec):
@@ -80,12 +60,25 @@ class Study(Spec):
     recipe: Recipe
     inits: tuple[InitName, ...] = ("relu", "xavier", "he", "variance_preserving", "operating_point")
     distribution: Distribution = "uniform"
-    training: tuple[Mode, ...] = ("ex_situ", "in_situ")
+    training: tuple[str, ...] = ("ex_situ", "in_situ")
+    methods: dict[Annotated[str, Field(min_length=1)], Method] = Field(default_factory=dict)
+    pretrain: Recipe | None = None
+    lab: Lab = Lab()
+    angles: bool = False
+    threads: StrictInt = Field(default=1, ge=1, le=1024)
     seeds: tuple[Annotated[StrictInt, Field(ge=0, lt=2**31)], ...] = (0, 1, 2, 3, 4)
     chips: tuple[Chip, ...]
     target_error_pct: Percent | None = None
     paper: str = ""
     cases: tuple[Case, ...] = ()
+    sweep: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_model_keeps_its_weights(cls, fields: Any) -> Any:
+        model = fields.get("model") if isinstance(fields, Mapping) else None
+        own = isinstance(model, str) or (isinstance(model, Mapping) and model.get("kind") == "own")
+        return {"inits": ["as_built"], **fields} if own else fields
 
     @field_validator("inits", "training", "seeds", "chips", "cases")
     @classmethod
@@ -106,7 +99,38 @@ class Study(Spec):
             )
         if self.paper and not self.cases:
             raise ValueError("paper: its figures are set beside those of 'cases', so list one or more")
+        if "own" in kinds and "relu" in self.inits:
+            raise ValueError("inits: relu changes the activation, which in your own model is yours to choose")
+        if self.sweep and self.cases:
+            raise ValueError("sweep: a study has either a sweep or cases, and not both")
+        self._check_methods()
+        points(self)
         return self
+
+    def _check_methods(self) -> None:
+        modes = get_args(Mode)
+        for name in self.training:
+            if name not in (known := [*modes, *self.methods]):
+                raise ValueError(
+                    f"training: {name!r} is no mode, nor in 'methods'; {suggestion(name, known)}"
+                )
+        for name, method in self.methods.items():
+            if name not in self.training:
+                raise ValueError(f"methods.{name}: is not listed in 'training'")
+            if method.mode not in ((None, name) if name in modes else modes):
+                advice = "name it otherwise" if name in modes else f"give one of {', '.join(modes)}"
+                raise ValueError(f"methods.{name}.mode: cannot be {method.mode or 'left out'}; {advice}")
+            if method.lab and (method.mode or name) not in IN_SITU_RULES:
+                raise ValueError(f"methods.{name}.lab: only training in situ has a lab")
+
+    def method(self, name: str) -> Method:
+        """An entry of `training` in full."""
+        own = self.methods.get(name, Method())
+        mode = own.mode or name
+        lab = (own.lab or self.lab) if mode in IN_SITU_RULES else None
+        return Method(
+            mode=mode, recipe=own.recipe or self.recipe, lab=lab, pretrain=own.pretrain or self.pretrain
+        )
 
     def of_case(self, case: Case) -> Self:
         """One of `cases` as a study of its own."""
@@ -142,11 +166,32 @@ class Study(Spec):
         fields = {"name": path.stem, **read_yaml(path)}
         if isinstance(chips := fields.get("chips"), list):
             fields["chips"] = [_chip_fields(chip, path, index) for index, chip in enumerate(chips)]
-        study = validate(cls, fields, path)
+        study, folder = validate(cls, fields, path), path.parent
+        for field in [*(overrides or ()), *(["data"] if data is not None else [])]:
+            if field in study.sweep:
+                raise InputError(f"{path}: sweep: {field} is swept, so it cannot be set as well")
+        sweep = dict(study.sweep)
+        if "data" in sweep:
+            sweep["data"] = tuple(
+                _source(str(each), folder, f"{path}: sweep: data") for each in sweep["data"]
+            )
+        if "model" in sweep:
+            sweep["model"] = tuple(
+                Architecture.model_validate(each).beside(folder).factory or each for each in sweep["model"]
+            )
+        cases = [
+            case.model_copy(update={"model": case.model and case.model.beside(folder)})
+            for case in study.cases
+        ]
         return study.model_copy(
             update={
-                "data": _source(study.data, path.parent) if data is None else _source(data, Path()),
+                "data": _source(study.data, folder, f"{path}: data")
+                if data is None
+                else _source(data, Path(), "--data"),
                 "chips": tuple(_overridden(chip, overrides or {}) for chip in study.chips),
+                "model": study.model.beside(folder),
+                "cases": tuple(cases),
+                "sweep": sweep,
             }
         )
 
@@ -171,14 +216,18 @@ def _chip_fields(entry: object, study: Path, index: int) -> Mapping[str, Any]:
         raise InputError(f"{study}: chips.{index}: {error}") from None
 
 
-def _source(data: str | Path, beside: Path) -> str:
-    return str(data if data in NAMES else (beside / Path(data).expanduser()).resolve())
+def _source(data: str | Path, beside: Path, where: str) -> str:
+    if data in NAMES:
+        return str(data)
+    if not (path := (beside / Path(data).expanduser()).resolve()).exists():
+        raise InputError(
+            f"{where}: {data}: no such data set, and {path} does not exist; {suggestion(data, NAMES)}"
+        )
+    return str(path)
 
 
 def _overridden(chip: Chip, overrides: Mapping[str, Any]) -> Chip:
-    """A chip that gains an impairment is renamed, so that no table calls an impaired chip `ideal`."""
     if "name" in overrides:
         raise InputError("name: overrides apply to every chip of a study, so they cannot set a name")
     changed = chip.override(overrides)
-    gained = [name for name in changed.impairments if name not in chip.impairments]
-    return changed.override({"name": "+".join([chip.name, *gained])})
+    return changed.override({"name": honest_name(chip, changed)})

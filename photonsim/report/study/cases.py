@@ -1,30 +1,21 @@
 """The report of a study with cases: one page for all, over a folder for each."""
 
-from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from photonsim.report.page import csv_text, figure_file, page_files, render
+from photonsim.report.page import csv_text, page_files, render
 from photonsim.report.study import outcomes
-from photonsim.report.study.files import FILES, resolved_yaml
-from photonsim.report.study.text import mean_and_spread
+from photonsim.report.study.files import resolved_yaml
+from photonsim.report.study.text import failures, mean_and_spread, place
 from photonsim.report.style import legend_above, panels, svg
-from photonsim.studies import Arm, CasesResult, Study, StudyResult, focus
-from photonsim.studies.arms import INITIALIZERS, MODE_LABELS
+from photonsim.studies import Arm, CasesResult, StudyResult, focus
+from photonsim.studies.arms import INITIALIZERS, training_label
 from photonsim.studies.schema import Published
 
 LABEL_COLUMNS = 4
 _ERRORS = {"initial_error_pct": "At start", "train_error_pct": "Train", "test_error_pct": "Test"}
-
-
-def files_of(study: Study) -> Iterable[str]:
-    """The names of all that a study's report will write."""
-    if not study.cases:
-        return FILES
-    own = ["report.html", "results.csv", "study.yaml", figure_file("learning-curves")]
-    return own + [f"cases/{case.name}/{name}" for case in study.cases for name in FILES]
 
 
 def cases_table(result: CasesResult) -> list[list[str]]:
@@ -40,9 +31,9 @@ def cases_table(result: CasesResult) -> list[list[str]]:
         ours = result.cases[case.name]
         runs = dict(iter(ours.table().groupby(list(Arm._fields))))
         for arm in ours.arms:
-            row = [case.name, arm.chip, MODE_LABELS[arm.training], INITIALIZERS[arm.init].label]
+            row = [case.name, arm.chip, training_label(arm.training), INITIALIZERS[arm.init].label]
             for name in shown:
-                row.append(mean_and_spread(runs[arm][name].to_numpy()))
+                row.append(mean_and_spread(runs[arm][name].to_numpy(), mishap=ours.mishap(arm)))
                 if name in columns:
                     theirs = getattr(case.published.get(arm.init, Published()), name)
                     row.append("" if theirs is None else f"{theirs:.2f}")
@@ -75,11 +66,12 @@ def _cases_files(result: CasesResult) -> dict[str, str]:
     study = result.study
     first = next(iter(result.cases.values()))
     page = page_files(
-        "cases.html",
+        "study/cases.html",
         {"learning-curves": svg(partial(_curves, result))},
         study=study,
         data=first.data,
-        focus=focus(first),
+        place=place(study, focus(first)),
+        failures=failures(result.table()),
         cases_table=cases_table(result),
         label_columns=LABEL_COLUMNS,
         finding=f"Each case is one study of {first.data.name}. Every chip is simulated.",

@@ -1,23 +1,21 @@
 """The files of a study's results folder."""
 
 from functools import partial
+from typing import Any
 
 import yaml
 
 from photonsim.report.page import csv_text, figure_file, page_files, render
-from photonsim.report.study import outcomes, signals, text
+from photonsim.report.study import costs, outcomes, signals, text
 from photonsim.report.style import svg
 from photonsim.studies import Study, StudyResult, focus
+from photonsim.studies.arms import training_label, training_phrase
 from photonsim.studies.comparison import CONFIDENCE
 
-_FIGURES = {
-    "error": outcomes.errors,
-    "learning-curves": outcomes.learning_curves,
-    "variance": signals.variances,
-    "pre-activations": signals.pre_activations,
-}
-_INSIDE = ("variance", "pre-activations")  # drawn only where there are hidden layers
-FILES = ("report.html", "results.csv", "study.yaml", *map(figure_file, _FIGURES))
+_OUTCOMES = {"error": outcomes.errors, "learning-curves": outcomes.learning_curves}
+_SIGNALS = {"variance": signals.variances, "pre-activations": signals.pre_activations}
+TEXT_FILES = ("report.html", "results.csv", "study.yaml")
+FILES = (*TEXT_FILES, *map(figure_file, (*_OUTCOMES, *_SIGNALS, "cost", "angles")))
 
 
 def resolved_yaml(study: Study) -> str:
@@ -25,25 +23,42 @@ def resolved_yaml(study: Study) -> str:
     return yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
+def cost_figures(result: StudyResult) -> dict[str, str]:
+    wanted = {
+        "cost": costs.has_costs(result) and costs.against_cost,
+        "angles": result.study.angles and costs.angles,
+    }
+    return {name: svg(partial(draw, result)) for name, draw in wanted.items() if draw}
+
+
+def page_values(result: StudyResult, whole: Study) -> dict[str, Any]:
+    """What the parts of a study's page need. `result` is of the study `whole`, or of a point of its sweep."""
+    return {
+        "study": result.study,
+        "sweep": whole.sweep,
+        "data": result.data,
+        "focus": focus(result),
+        "subject": text.describe(focus(result)),
+        "cost_table": costs.cost_table(result),
+        "confidence": f"{CONFIDENCE:.0%}",
+        "resolved": resolved_yaml(whole),
+        "training_label": training_label,
+        "training_phrase": training_phrase,
+    }
+
+
 @render.register
 def _study_files(result: StudyResult) -> dict[str, str]:
-    resolved = resolved_yaml(result.study)
-    hidden = result.study.model.kind != "linear"
+    hidden = result.study.model.kind != "linear" and any(run.initial for run in result.runs)
+    drawings = _OUTCOMES | (_SIGNALS if hidden else {})
+    values, table = page_values(result, result.study), result.table()
     page = page_files(
-        "study.html",
-        {
-            name: svg(partial(draw, result))
-            for name, draw in _FIGURES.items()
-            if hidden or name not in _INSIDE
-        },
-        study=result.study,
-        data=result.data,
-        focus=focus(result),
-        subject=text.describe(focus(result)),
+        "study/arms.html",
+        {name: svg(partial(draw, result)) for name, draw in drawings.items()} | cost_figures(result),
         finding=text.finding(result),
         error_table=text.error_table(result),
         difference_table=text.difference_table(result),
-        confidence=f"{CONFIDENCE:.0%}",
-        resolved=resolved,
+        failures=text.failures(table),
+        **values,
     )
-    return {"results.csv": csv_text(result.table()), "study.yaml": resolved, **page}
+    return {"results.csv": csv_text(table), "study.yaml": values["resolved"], **page}

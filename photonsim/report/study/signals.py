@@ -25,7 +25,11 @@ def variances(result: StudyResult) -> Figure:
     for panel, (chip, (quantity, label)) in zip(axes, product(study.chips, _QUANTITIES.items()), strict=True):
         for name in study.inits:
             runs = result.runs_of(focus(result)._replace(init=name, chip=chip.name))
-            values = np.array([[getattr(layer, quantity) for layer in run.initial] for run in runs])
+            values = np.array(
+                [[getattr(each, quantity) for each in run.initial] for run in runs if run.initial]
+            )
+            if not values.size:
+                continue
             layers, style = np.arange(values.shape[1]) + 1, look(name)
             median = np.median(values, axis=0)
             panel.plot(
@@ -50,8 +54,8 @@ def pre_activations(result: StudyResult) -> Figure:
     for name, before, after in zip(inits, axes[0::2], axes[1::2], strict=True):
         initializer = INITIALIZERS[name]
         runs = result.runs_of(focus(result)._replace(init=name))
-        _histograms(before, [run.initial for run in runs])
-        _histograms(after, [run.trained for run in runs if not run.diverged])
+        _histograms(before, [run.initial for run in runs if run.initial])
+        _histograms(after, [run.trained for run in runs if run.trained])
         for panel, moment in ((before, "before"), (after, "after")):
             if initializer.activation == "mzm":
                 panel.plot(u, mzm(u), color="black", label="ideal MZM")
@@ -67,7 +71,7 @@ def pre_activations(result: StudyResult) -> Figure:
 
 def _histograms(panel: Axes, probes: list[list[LayerSignal]]) -> None:
     """Pooled over seeds, each scaled to a peak of 1, with a note of what falls off the axis."""
-    note = "every run diverged"
+    note = "every run diverged or failed"
     if probes:
         first, last = (np.mean([layers[index].histogram for layers in probes], axis=0) for index in (0, -2))
         panel.stairs(

@@ -72,6 +72,10 @@ class Spool:
             args, kwargs, labels = torch.load(self.folder / str(index), weights_only=False)
             yield Batch(Inputs(args, kwargs), labels)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker cannot read our files, so it gets the batches themselves."""
+        return list, (list(self),)
+
     def select(self, rows: NDArray[np.int64]) -> Iterator[Batch]:
         """The samples with these rising numbers, in batches of about the size that the user chose."""
         start, held = 0, None

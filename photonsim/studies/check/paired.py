@@ -11,10 +11,12 @@ from torch import nn
 
 from photonsim.chip.die import Die
 from photonsim.studies.check.batches import Spool
-from photonsim.studies.check.evaluation import Pass, run_die, run_digital
+from photonsim.studies.check.evaluation import Pass, run_digital
 from photonsim.studies.check.intervals import Average
 from photonsim.studies.check.metric import Metric, Values
 from photonsim.studies.check.results import Outcome, Trial
+from photonsim.studies.check.visits import Visit, passes_on
+from photonsim.studies.workers import Pool
 
 _ROUNDING = 1e-5
 
@@ -25,7 +27,7 @@ class Pairing:
     def __init__(
         self,
         model: nn.Module,
-        sim: nn.Module,
+        pool: Pool,
         dies: Mapping[int, Die],
         data: Spool,
         rows: Sequence[NDArray[np.int64]],
@@ -33,7 +35,7 @@ class Pairing:
         required_yield: float,
         on_trial: Callable[[], None],
     ) -> None:
-        self._sim, self._dies, self._rows, self._samples = sim, dies, rows, data.samples
+        self._pool, self._dies, self._rows, self._samples = pool, dies, rows, data.samples
         self._metric, self._required_yield, self._on_trial = metric, required_yield, on_trial
         self._blocks = [Spool(data.select(block), data.folder) for block in rows]
         self._digital = [run_digital(model, block, metric, detailed=True) for block in self._blocks]
@@ -61,21 +63,15 @@ class Pairing:
         return float(10 * torch.tensor(signal / error).log10()) if error else math.inf
 
     def _run(self, settings: Mapping[str, Any], layer: str | None, listen: bool = False) -> list[Pass]:
-        passes = [
-            run_die(
-                self._sim,
-                die.override(settings),
-                seed,
-                block,
-                self._metric,
-                detailed=True,
-                digital_layer=layer,
-                listen=listen,
-            )
-            for (seed, die), block in zip(self._dies.items(), self._blocks, strict=True)
-        ]
+        first = next(iter(self._dies.values())).override(settings)
+
+        def visit(entry: tuple[int, Spool]) -> Visit:
+            seed, block = entry
+            return Visit(self._dies[seed].override(settings), seed, block, layer, listen, first)
+
+        found = list(passes_on(self._pool, list(zip(self._dies, self._blocks, strict=True)), visit))
         self._on_trial()
-        return passes
+        return found
 
     def _squared_errors(self, passes: list[Pass]) -> Values:
         """Of the outputs, by die and sample. It sees what is far too small to flip a class."""

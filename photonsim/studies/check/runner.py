@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from photonsim.studies.check.paired import Pairing
 from photonsim.studies.check.results import CheckResult, Inference, Layer
 from photonsim.studies.check.sweeps import sweeps
 from photonsim.studies.check.verdict import digital_scores, verdict
+from photonsim.studies.check.visits import Subject
+from photonsim.studies.workers import check_workers, open_pool
 
 _LARGE_BATCH = 1024  # for the energy once loading the tiles is shared
 _SWEPT_TRIALS = 36  # about; only the progress bar uses it
@@ -44,6 +47,8 @@ def check(
     paired_samples: int = 256,
     digital: Filter = (),
     seed: int = 0,
+    jobs: int | None = None,
+    ray: str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> CheckResult:
     """Whether a trained model holds its accuracy on a chip, and what would help. `model` is left as it was.
@@ -58,17 +63,20 @@ def check(
         dies: how many the verdict uses. They have the seeds `seed`, `seed + 1` and so on.
         paired_dies: how many the attribution and the sweeps use, with `paired_samples` samples for each.
         digital: modules to keep off the chip, as in `compile`.
+        jobs: worker processes for the dies. By default they run in this process, or on all of `ray`.
+        ray: the `HOST:PORT` of a Ray cluster for the dies.
     """
     scoring = Metric.of(metric, higher_is_better, tolerance)
     check_model(model)
     _check_plan(chip, required_yield, dies=dies, paired_dies=paired_dies, paired_samples=paired_samples)
+    check_workers(jobs, ray)
     one_die, datasheet = isinstance(chip, Die), chip.chip if isinstance(chip, Die) else chip
     seeds = range(seed, seed + (1 if one_die else dies))
 
     def die(number: int) -> Die:
         return chip if isinstance(chip, Die) else chip.fabricate(number)
 
-    with tempfile.TemporaryDirectory(prefix="photonsim-check-") as folder:
+    with tempfile.TemporaryDirectory(prefix="photonsim-check-") as folder, ExitStack() as stack:
         data = Spool(checked_batches(batches), Path(folder))
         if data.samples < 2:
             raise InputError("the data has one sample, and a check needs at least 2")
@@ -90,15 +98,18 @@ def check(
             if on_progress is not None:
                 on_progress(done, total)
 
-        found = verdict(
-            sim, ((s, die(s)) for s in seeds), data, reference, scoring, lambda: advance(data.samples)
-        )
+        most = max(len(seeds), paired_dies)
+        size = min(jobs or (most if ray else 1), most)
+        pool = stack.enter_context(open_pool(Subject(sim, scoring, data), size, ray))
+        found = verdict(pool, seeds, die, data, reference, scoring, lambda: advance(data.samples))
         summaries = [network.summary(sim, batch=batch) for batch in (1, _LARGE_BATCH)]
         passing = sum(result.passed for result in found.dies)
         passed = passing / len(seeds) >= required_yield
 
         paired = {s: die(s) for s in range(seed, seed + paired_dies)}
-        pairing = Pairing(model, sim, paired, data, rows, scoring, required_yield, lambda: advance(per_trial))
+        pairing = Pairing(
+            model, pool, paired, data, rows, scoring, required_yield, lambda: advance(per_trial)
+        )
         layers = _layers(sim, summaries[0], pairing)
         by_layer = layer_costs(names, pairing)
         by_impairment = impairment_costs(datasheet, pairing)

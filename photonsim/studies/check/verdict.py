@@ -1,7 +1,8 @@
 """The verdict: every die on every sample."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from torch import nn
@@ -9,10 +10,12 @@ from torch import nn
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
 from photonsim.studies.check.batches import Spool
-from photonsim.studies.check.evaluation import run_die, run_digital
+from photonsim.studies.check.evaluation import run_digital
 from photonsim.studies.check.intervals import Average, Estimate
 from photonsim.studies.check.metric import Metric, Values
 from photonsim.studies.check.results import DieResult
+from photonsim.studies.check.visits import Visit, passes_on
+from photonsim.studies.workers import Pool
 
 _ROUNDING = 1e-9  # a loss of exactly the tolerance passes
 
@@ -36,14 +39,18 @@ def digital_scores(model: nn.Module, data: Spool, metric: Metric) -> Values:
 
 
 def verdict(
-    sim: nn.Module,
-    dies: Iterable[tuple[int, Die]],
+    pool: Pool,
+    seeds: Sequence[int],
+    die: Callable[[int], Die],
     data: Spool,
     digital: Values,
     metric: Metric,
     on_die: Callable[[], None],
 ) -> Verdict:
-    """`dies` come with the seeds of their noise, and are held one at a time."""
+    """A seed gives a die and its noise. The last die is run here, for the summary of the model on it."""
+
+    def visit(seed: int) -> Visit:
+        return Visit(die(seed), seed)
 
     def average() -> Average:
         return Average(data.samples, 100 * metric.is_accuracy)
@@ -52,8 +59,9 @@ def verdict(
         return scores.estimate().within(0, 100) if metric.is_accuracy else scores.estimate()
 
     on_chip, losses, results = average(), average(), []
-    for seed, die in dies:
-        scores = run_die(sim, die, seed, data, metric).scores
+    passes = chain(passes_on(pool, seeds[:-1], visit), passes_on(Pool(pool.shared), seeds[-1:], visit))
+    for seed, run in zip(seeds, passes, strict=True):
+        scores = run.scores
         on_chip.add(scores)
         losses.add(lost := metric.loss(digital, scores))
         loss = average().add(lost).estimate()

@@ -1,0 +1,105 @@
+"""What each way of training costs, and how true its gradients are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from photonsim.report.style import COLOURS, MARKERS, legend_above, literal, panels
+from photonsim.studies import Arm, StudyResult, focus
+from photonsim.studies.arms import IN_SITU_RULES, training_label
+
+COSTS = {
+    "passes": "Passes through a tile",
+    "reprogrammings": "Loadings of a tile",
+    "energy_j": "Energy (J)",
+    "bench_time_s": "Bench time (s)",
+}
+_DASHES = ("-", "--", ":", "-.")
+
+
+def nth_look(index: int, label: str) -> dict[str, Any]:
+    """After the palette's last colour, it starts again with other dashes."""
+    turn, colour = divmod(index, len(COLOURS))
+    dashes = _DASHES[turn % len(_DASHES)]
+    return {"color": COLOURS[colour], "marker": MARKERS[colour], "linestyle": dashes, "label": literal(label)}
+
+
+def band(panel: Axes, x: Any, values: Any, look: dict[str, Any]) -> None:
+    """`values` has a row for each seed. The line is their mean, and the band their range."""
+    values = np.asarray(values, dtype=float)
+    panel.plot(x, values.mean(0), markevery=max(1, len(x) // 10), **look)
+    panel.fill_between(x, values.min(0), values.max(0), color=look["color"], alpha=0.15, lw=0)
+
+
+def common(curves: list[dict[int, Any]]) -> list[int]:
+    """The steps that every seed reached."""
+    return sorted(set.intersection(*map(set, curves)))
+
+
+def has_costs(result: StudyResult) -> bool:
+    return any(result.study.method(name).mode in IN_SITU_RULES for name in result.study.training)
+
+
+def _arms(result: StudyResult) -> list[tuple[Arm, dict[str, Any]]]:
+    """Each way of training, with the initializer and the chip of the finding."""
+    return [
+        (focus(result)._replace(training=name), nth_look(index, training_label(name)))
+        for index, name in enumerate(result.study.training)
+    ]
+
+
+def against_cost(result: StudyResult) -> Figure:
+    """Test accuracy as the costs mount. Training ex situ takes nothing of the chip, so it is a level line."""
+    figure, axes = panels(len(COSTS))
+    for panel, (cost, label) in zip(axes, COSTS.items(), strict=True):
+        for arm, look in _arms(result):
+            histories = [run.history for run in result.runs_of(arm)]
+            if result.study.method(arm.training).mode not in IN_SITU_RULES:
+                panel.axhline(100 - result.errors(arm).mean(), **look | {"marker": "", "linestyle": "--"})
+                continue
+            steps = [step for step in common([history.curve for history in histories]) if step]
+            spent = np.mean(
+                [[getattr(history.spent[step], cost) for step in steps] for history in histories], 0
+            )
+            if spent.any():
+                band(
+                    panel, spent, [[100 - h.curve[step].error_pct for step in steps] for h in histories], look
+                )
+                panel.set_xscale("log")
+        panel.set(xlabel=label, ylabel="Test accuracy (%)")
+        panel.set_ylim(top=min(100, panel.get_ylim()[1]))
+    legend_above(figure)
+    return figure
+
+
+def angles(result: StudyResult) -> Figure:
+    """Against the share of training, since the methods' lengths may differ."""
+    figure, (panel,) = panels(1, height=3.2)
+    for arm, look in _arms(result):
+        curves = [run.history.angles_deg for run in result.runs_of(arm)]
+        steps, recipe = common(curves), result.study.method(arm.training).recipe
+        assert recipe is not None
+        done = 100 * np.array(steps) / recipe.total_steps(result.data.train_samples)
+        band(panel, done, [[curve[step] for step in steps] for curve in curves], look)
+    panel.axhline(90, color="black", linewidth=0.8, linestyle=":")
+    panel.set(xlabel="Share of training (%)", ylabel="Angle to the true gradient (°)", ylim=(0, None))
+    legend_above(figure)
+    return figure
+
+
+def cost_table(result: StudyResult) -> list[list[str]]:
+    """A header, then each way of training's totals, as means over seeds."""
+    columns = {"steps": "Steps", **COSTS, **({"angle_deg": "Mean angle (°)"} if result.study.angles else {})}
+    means = result.table().groupby(list(Arm._fields))[list(columns)].agg(lambda runs: runs.mean(skipna=False))
+    totals = means.to_dict("index")
+    return [
+        ["Training", *columns.values()],
+        *([training_label(arm.training), *map(_amount, totals[arm].values())] for arm, _ in _arms(result)),
+    ]
+
+
+def _amount(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
