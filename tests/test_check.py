@@ -86,7 +86,8 @@ def test_a_layer_with_an_outlier_weight_ranks_first(model, batches, layer):
     faulty[layer].weight.data[busiest, silent] = 300
     result = quick(faulty, BANK, batches)
     assert result.digital.value > 90
-    assert result.layer_costs[0].name == result.advice[0].digital_layer == str(layer)
+    assert result.layer_costs[0].name == str(layer)
+    assert result.advice[0].digital_layers == (str(layer),)
     assert min(result.layers, key=lambda entry: entry.snr_db).name == str(layer)
     assert max(result.layers, key=lambda entry: entry.weight_crest).name == str(layer)
 
@@ -140,7 +141,7 @@ def test_a_layers_snr_is_that_of_its_product():
     expected = 10 * ((x @ layer.weight.T).square().sum() / error.square().sum()).log10().item()
     assert result.layers[0].snr_db == pytest.approx(expected, abs=0.5)
     assert result.layer_costs[0].trial.error_removed.value == pytest.approx(1)
-    assert all(trial.digital_layer is None for trial in result.advice)
+    assert all(not trial.digital_layers for trial in result.advice)
 
 
 class TwoInputs(nn.Module):
@@ -207,10 +208,12 @@ def test_ranges_of_another_scale_are_named_in_the_result_and_not_by_each_run(mod
     assert any(warning.startswith("Layer 1 clips") for warning in result.warnings)
 
 
-def test_an_outlier_is_named_even_if_the_next_layer_pays_for_it(model, batches, starved):
+def test_an_outlier_ranks_first_even_if_the_next_layer_pays_for_it(model, batches, starved):
     faulty = copy.deepcopy(model)
     faulty[3].weight.data[0, faulty[:3](batches[0][0]).mean(0).argmax()] = 100
-    assert "Layer 3 has an outlier weight" in best_change(quick(faulty, BANK.only("thermal"), batches))
+    result = quick(faulty, BANK.only("thermal"), batches)
+    assert result.layer_costs[0].trial.digital_layers == ("3", "5")
+    assert "Layer 3 has an outlier weight" in best_change(result)
     assert "outlier" not in best_change(starved)
 
 

@@ -55,7 +55,7 @@ def costs(result: CheckResult) -> Figure:
         panel.barh(
             range(len(ranked)), 100 * values, xerr=100 * errors, color=BLUE, ecolor="black", height=0.6
         )
-        names = [name if len(name := cost.name) <= 28 else f"…{name[-27:]}" for cost in ranked]
+        names = [name if len(name := cost.label) <= 28 else f"…{name[-27:]}" for cost in ranked]
         panel.set_yticks(range(len(ranked)), list(map(literal, names)))
         panel.set(title=title, xlabel="squared output error removed, %", ylim=(rows - 0.5, -0.5))
         panel.grid(False, axis="y")

@@ -48,7 +48,7 @@ def layers(result: CheckResult) -> Rows:
     by_name = {layer.name: layer for layer in result.layers}
     rows = [
         [
-            cost.name,
+            cost.label,
             share(cost.trial.error_removed, 1),
             shown((layer := by_name[cost.name]).snr_db, ".1f"),
             shown(layer.clipped_inputs, ".3%"),

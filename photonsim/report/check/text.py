@@ -57,10 +57,11 @@ def finding(result: CheckResult) -> str:
 
 
 def change(result: CheckResult, trial: Trial) -> str:
-    if trial.digital_layer is not None:
-        macs = next(layer.macs for layer in result.layers if layer.name == trial.digital_layer)
-        moved = macs / (result.photonic_macs or 1)
-        return f"keep layer {trial.digital_layer} digital ({moved:.1%} of the chip's MACs)"
+    if names := trial.digital_layers:
+        moved = sum(layer.macs for layer in result.layers if layer.name in names) / (
+            result.photonic_macs or 1
+        )
+        return f"keep layer{'s' * (len(names) > 1)} {' and '.join(names)} digital ({moved:.1%} of the chip's MACs)"
     settings = ", ".join(
         f"{field}={str(value).lower() if isinstance(value, bool) else f'{value:g}'}"
         for field, value in trial.settings.items()
@@ -87,15 +88,15 @@ def best_change(result: CheckResult) -> str:
 
 
 def _outlier(result: CheckResult) -> str:
-    """The ranking alone can miss it: the large outputs of an outlier take up the next layer's range."""
-    outlying = [layer for layer in result.layers if layer.weight_crest >= _OUTLYING_CREST]
-    if not outlying:
-        return ""
-    layer = max(outlying, key=lambda layer: layer.weight_crest)
-    return (
-        f" Layer {layer.name} has an outlier weight, {layer.weight_crest:,.0f} times its median one, which "
-        "can add error there and in the layers after it."
-    )
+    """The costliest layer that has one."""
+    crests = {layer.name: layer.weight_crest for layer in result.layers}
+    for cost in result.layer_costs:
+        spilled = cost.trial.digital_layers[1:]
+        if spilled or crests[cost.name] >= _OUTLYING_CREST:
+            harm = f", whose outputs take up the range of layer {spilled[0]}" if spilled else ""
+            crest = f"{crests[cost.name]:,.0f} times its median one"
+            return f" Layer {cost.name} has an outlier weight, {crest}{harm}."
+    return ""
 
 
 def limits(result: CheckResult) -> list[str]:

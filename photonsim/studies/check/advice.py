@@ -1,10 +1,12 @@
 """What each impairment and layer costs, and the changes that help. Each is tried before it is named."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from photonsim.chip import Chip
+from photonsim.network.observation import Use
+from photonsim.studies.check.outliers import spills
 from photonsim.studies.check.paired import Pairing
 from photonsim.studies.check.results import Cost, Sweep, Trial
 from photonsim.studies.check.sweeps import DRIFT, NEGLIGIBLE
@@ -38,8 +40,12 @@ def impairment_costs(chip: Chip, pairing: Pairing) -> list[Cost]:
     )
 
 
-def layer_costs(layers: Iterable[str], pairing: Pairing) -> list[Cost]:
-    return _ranked(Cost(name, pairing.trial({}, name)) for name in layers)
+def layer_costs(uses: Mapping[str, Use], pairing: Pairing) -> list[Cost]:
+    """A layer is also charged with the next one, if its outlier weight is what sets that one's range."""
+    spilled = spills(uses)
+    return _ranked(
+        Cost(name, pairing.trial({}, (name, spilled[name]) if name in spilled else (name,))) for name in uses
+    )
 
 
 def _ranked(costs: Iterable[Cost]) -> list[Cost]:
@@ -60,8 +66,8 @@ def advice(
     for cost in impairments:
         if _gain(cost.trial) >= _WORTH_A_REMEDY:
             trials += [pairing.trial(settings) for settings in _remedies(chip, cost.name) if settings]
-    if len(layers) > 1:  # with its only layer digital, a model is not on the chip at all
-        trials.append(layers[0].trial)
+    # With all its layers digital, a model is not on the chip at all.
+    trials += [cost.trial for cost in layers[:1] if len(cost.trial.digital_layers) < len(layers)]
     helpful = [trial for trial in trials if trial.error_removed.low > 0 and _gain(trial) >= NEGLIGIBLE]
     return sorted(helpful, key=lambda trial: (trial.outcome == "fails", -_gain(trial)))
 

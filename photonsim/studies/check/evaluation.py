@@ -46,16 +46,16 @@ def run_die(
     metric: Metric,
     *,
     detailed: bool = False,
-    digital_layer: str | None = None,
+    digital_layers: tuple[str, ...] = (),
     listen: bool = False,
 ) -> Pass:
-    """Move `sim` to `die`, with the noise of `seed`, and score it. `digital_layer` is computed exactly."""
+    """Move `sim` to `die`, with the noise of `seed`, and score it. `digital_layers` are exact."""
     reconnect(sim, die, seed=seed)
     runtime = runtime_of(sim)
     powers: dict[str, Values] = defaultdict(partial(np.zeros, 2))
 
     def forward(*args: Any, **kwargs: Any) -> Any:
-        return _Tap(runtime, digital_layer, powers if listen else None).run(sim, *args, **kwargs)
+        return _Tap(runtime, digital_layers, powers if listen else None).run(sim, *args, **kwargs)
 
     with warnings.catch_warnings():  # a sweep clips on purpose, and the verdict's clipping has a caution
         warnings.filterwarnings("ignore", "layer .* clips over")
@@ -97,16 +97,18 @@ def _some_outputs(output: Tensor) -> Tensor:
 
 
 class _Tap(Interceptor):
-    """A forward pass that can keep one layer digital, and compare the others with their exact products."""
+    """A forward pass that can keep some layers digital, and compare the others with their exact products."""
 
-    def __init__(self, runtime: Runtime, digital_layer: str | None, powers: dict[str, Values] | None) -> None:
+    def __init__(
+        self, runtime: Runtime, digital_layers: tuple[str, ...], powers: dict[str, Values] | None
+    ) -> None:
         super().__init__(runtime)
-        self._digital_layer, self._powers = digital_layer, powers
+        self._digital_layers, self._powers = digital_layers, powers
 
     def multiply(
         self, name: str | None, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
     ) -> Tensor:
-        output = super().multiply(None if name == self._digital_layer else name, x, weight, bias, geometry)
+        output = super().multiply(None if name in self._digital_layers else name, x, weight, bias, geometry)
         if name is not None and self._powers is not None:
             signal, error = geometry.exact(x, weight, None), output - geometry.exact(x, weight, bias)
             self._powers[name] += [float(part.float().square().sum()) for part in (signal, error)]

@@ -39,12 +39,12 @@ class Pairing:
         self._metric, self._required_yield, self._on_trial = metric, required_yield, on_trial
         self._blocks = [Spool(data.select(block), data.folder) for block in rows]
         self._digital = [run_digital(model, block, metric, detailed=True) for block in self._blocks]
-        self._passes = self._run({}, None, listen=True)
+        self._passes = self._run({}, (), listen=True)
         self._errors = self._squared_errors(self._passes)
-        self.baseline = self._judged({}, None, self._passes)
+        self.baseline = self._judged({}, (), self._passes)
 
-    def trial(self, settings: Mapping[str, Any], digital_layer: str | None = None) -> Trial:
-        return self._judged(settings, digital_layer, self._run(settings, digital_layer))
+    def trial(self, settings: Mapping[str, Any], layers: tuple[str, ...] = ()) -> Trial:
+        return self._judged(settings, layers, self._run(settings, layers))
 
     @property
     def outputs(self) -> int:
@@ -62,12 +62,12 @@ class Pairing:
         signal, error = np.sum([run.powers.get(layer, np.zeros(2)) for run in self._passes], axis=0)
         return float(10 * torch.tensor(signal / error).log10()) if error else math.inf
 
-    def _run(self, settings: Mapping[str, Any], layer: str | None, listen: bool = False) -> list[Pass]:
+    def _run(self, settings: Mapping[str, Any], layers: tuple[str, ...], listen: bool = False) -> list[Pass]:
         first = next(iter(self._dies.values())).override(settings)
 
         def visit(entry: tuple[int, Spool]) -> Visit:
             seed, block = entry
-            return Visit(self._dies[seed].override(settings), seed, block, layer, listen, first)
+            return Visit(self._dies[seed].override(settings), seed, block, layers, listen, first)
 
         found = list(passes_on(self._pool, list(zip(self._dies, self._blocks, strict=True)), visit))
         self._on_trial()
@@ -93,7 +93,7 @@ class Pairing:
             average.add(values, rows)
         return average
 
-    def _judged(self, settings: Mapping[str, Any], layer: str | None, passes: list[Pass]) -> Trial:
+    def _judged(self, settings: Mapping[str, Any], layers: tuple[str, ...], passes: list[Pass]) -> Trial:
         metric, before = self._metric, self._errors
         losses = self._average(
             (metric.loss(exact.scores, run.scores) for exact, run in zip(self._digital, passes, strict=True)),
@@ -101,11 +101,12 @@ class Pairing:
         )
         loss, predicted = losses.estimate(), losses.estimate(for_this_data=True)
         outcome: Outcome = "unresolved" if predicted.low <= metric.tolerance else "fails"
-        if predicted.high <= metric.tolerance and losses.quantile(self._required_yield) <= metric.tolerance:
+        worst = losses.quantile(self._required_yield) + (predicted.high - predicted.value) / 2
+        if max(predicted.high, worst) <= metric.tolerance:
             outcome = "passes"
         # A ratio of two means, linearized, so that its interval counts the luck of both.
         removed = (before - self._squared_errors(passes)) / (before.mean() or 1)
         removed += removed.mean() * (1 - before / (before.mean() or 1))
         return Trial(
-            dict(settings), layer, loss, self._average(removed).estimate().within(-math.inf, 1), outcome
+            dict(settings), layers, loss, self._average(removed).estimate().within(-math.inf, 1), outcome
         )

@@ -24,7 +24,8 @@ class Trial:
     """The design with one change, on the paired dies and samples."""
 
     settings: dict[str, Any]
-    digital_layer: str | None
+    digital_layers: tuple[str, ...]
+    """One; or a layer with an outlier weight, and the layer whose input range that takes up."""
     loss: Estimate
     error_removed: Estimate
     """The share of the outputs' mean squared error that the change takes away. Negative if it adds."""
@@ -38,6 +39,10 @@ class Cost:
 
     name: str
     trial: Trial
+
+    @property
+    def label(self) -> str:
+        return " with ".join(self.trial.digital_layers) or self.name
 
 
 @dataclass(frozen=True)

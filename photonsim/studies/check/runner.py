@@ -111,7 +111,7 @@ def check(
             model, pool, paired, data, rows, scoring, required_yield, lambda: advance(per_trial)
         )
         layers = _layers(sim, summaries[0], pairing)
-        by_layer = layer_costs(names, pairing)
+        by_layer = layer_costs(runtime_of(sim).observation.uses, pairing)
         by_impairment = impairment_costs(datasheet, pairing)
         # The chip as it stands has been judged on all the dies and samples, which a few must not overrule.
         baseline = replace(pairing.baseline, loss=found.loss, outcome="passes" if passed else "fails")

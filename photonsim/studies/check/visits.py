@@ -31,7 +31,7 @@ class Visit(NamedTuple):
     die: Die
     seed: int
     block: Iterable[Batch] | None = None
-    digital_layer: str | None = None
+    digital_layers: tuple[str, ...] = ()
     listen: bool = False
     first: Die | None = None
     """Where the chip is a changed one: the die that sets its ranges, whichever a worker meets first."""
@@ -62,6 +62,6 @@ def _visit(subject: Subject, visit: Visit, send: Send | None = None) -> Pass:
         subject.data if visit.block is None else visit.block,
         subject.metric,
         detailed=visit.block is not None,
-        digital_layer=visit.digital_layer,
+        digital_layers=visit.digital_layers,
         listen=visit.listen,
     )
