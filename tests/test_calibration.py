@@ -111,6 +111,12 @@ def test_modulators_are_found_wherever_their_nulls_lie(curve):
     assert (real - fitted).abs().max() < 0.005
 
 
+def test_modulators_that_are_not_as_the_datasheet_has_them_are_reported():
+    sheet = ps.Chip.load("bank16", SMALL)
+    die = sheet.override({"modulator.curve": (0, 0.05, 0.3, 0.75, 1)}).fabricate(0)
+    assert "fit mzm" in characterize(hidden(die)[0], sheet).warnings[0]
+
+
 @both_kinds
 def test_recalibration_follows_drift_with_a_fiftieth_of_the_settings(name):
     die, result, first = calibrated(name)
@@ -217,7 +223,9 @@ def test_trimming_mends_what_the_twin_does_not_model():
     assert log[-1] == "make_safe"
 
 
-def test_narrow_limits_and_an_offset_in_the_readout():
+def test_narrow_limits_an_offset_in_the_readout_and_float64_by_default(request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
     die = ps.Chip.load("mrr4").fabricate(0)
     limits = {"controls": (0.0, 0.9), "drive_v": (0.0, 3.0), "bias_v": (-0.5, 0.5)}
     assert accuracy(die, ps.calibrate(hidden(die, spoil=lambda a: a + 2e-5, **limits)[0], die.chip)) > 9.5
@@ -285,6 +293,7 @@ def test_bad_arguments_are_refused_before_the_bench_is_touched(tmp_path):
         (lambda: ps.calibrate(bench, "mrr4"), "Chip.load"),
         (lambda: ps.calibrate(bench, ps.Chip.load("mrr16")), "16×16"),
         (lambda: ps.calibrate(bench, die.chip, measurements=tmp_path), "other files"),
+        (lambda: ps.calibrate(hidden(die, drive_v=(0, 1))[0], die.chip), "half of V_π"),
         (lambda: ps.recalibrate(bench, die.chip), "Die.load"),
         (lambda: ps.trim(bench, "twin", uniform(4, 4)), "Die.load"),
         (lambda: ps.trim(bench, die, 2 * uniform(4, 4)), r"in \[-1, 1\]"),
@@ -309,6 +318,10 @@ def test_the_command_resumes_reports_refits_and_recalibrates(tmp_path, monkeypat
     line = "--bench lab.yaml --chip bank16 --set bank.inputs=6 --set bank.outputs=5 --out a/twin.safetensors"
     status, text = run(line, fail_at=50)
     assert status == 130 and "49 settings measured are kept" in text
+    status, text = run(line, die.chip.fabricate(1))
+    assert status == 2 and "another die" in text and "--overwrite" in text
+    assert "4 settings measured" in run(f"{line} --overwrite", die.chip.fabricate(1), fail_at=6)[1]
+    assert "kept" in run(f"{line} --overwrite", fail_at=50)[1]
     assert run(line)[0] == 0
     numbers = json.loads(Path("a/twin-calibration/calibration.json").read_text())
     assert numbers["accuracy_bits"] == pytest.approx(

@@ -81,6 +81,7 @@ def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) 
     from photonsim.bench import open_bench
     from photonsim.calibration.twin import characterize
     from photonsim.calibration.twin.record import Record
+    from photonsim.calibration.twin.resuming import CannotResume
     from photonsim.chip import Chip
     from photonsim.cli.terminal import progress
 
@@ -88,10 +89,17 @@ def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) 
     if finished and not overwrite:
         raise InputError(f"{folder} holds a finished calibration; fit it with --refit, or use --overwrite")
     with open_bench(resource, start if isinstance(start, Chip) else start.chip) as bench:
-        if finished:
-            Record.discard(folder)
         try:
             with progress("Calibrating") as on_progress:
+                if not finished:
+                    try:
+                        return characterize(bench, start, measurements=folder, on_progress=on_progress)
+                    except CannotResume as error:
+                        if not overwrite:
+                            raise InputError(
+                                f"{error}; choose another --out, or start afresh with --overwrite"
+                            ) from None
+                Record.discard(folder)
                 return characterize(bench, start, measurements=folder, on_progress=on_progress)
         except BaseException as error:
             for note in getattr(error, "__notes__", ()):

@@ -35,6 +35,7 @@ class Front(NamedTuple):
     twin: Die  # nominal, but for its input modulators
     live_inputs: Tensor  # (cores, inputs)
     live_outputs: Tensor  # (cores, outputs)
+    curve_error: float  # rms distance of the scans from the fitted curves, as a share of the peak
 
 
 def scan_settings(chip: Chip) -> int:
@@ -85,18 +86,22 @@ def fit_front(readings: Sequence[Reading], chip: Chip) -> Front:
         middle = idle[:, core, live_outputs[core]].ravel() - swing @ at_idle
         sides = np.linalg.lstsq(np.column_stack([swing, np.ones(len(swing))]), middle)[0][:-1]
         null[core] += v_pi[core] * (sides > 0)
+    misfits = []
     for core, index in np.argwhere(live_inputs):
         start = float(v_pi[core, index]), float(null[core, index])
-        v_pi[core, index], null[core, index] = _polished(
+        v_pi[core, index], null[core, index], misfit = _polished(
             drive_v[:, core, index], shapes[:, core, index], start, spec.curve
         )
+        misfits.append(misfit**2)
     null_v = (bias_v + null - spec.v_null_v + v_pi) % (2 * v_pi) - v_pi  # the nearest to the datasheet's
 
     found = {"input.v_pi": v_pi / spec.v_pi_v - 1, "input.null": null_v / spec.v_pi_v}
     twin = changed(
         chip.nominal(), {name: torch.from_numpy(value * live_inputs) for name, value in found.items()}
     )
-    return Front(twin, torch.from_numpy(live_inputs), torch.from_numpy(live_outputs))
+    return Front(
+        twin, torch.from_numpy(live_inputs), torch.from_numpy(live_outputs), math.sqrt(np.mean(misfits))
+    )
 
 
 def _cosine(drive_v: Array, shape: Array, nominal_v: float) -> tuple[float, float, Array]:
@@ -112,18 +117,24 @@ def _cosine(drive_v: Array, shape: Array, nominal_v: float) -> tuple[float, floa
     return grid[best], math.atan2(sine, cosine) * grid[best] / math.pi, fits[best] / math.hypot(cosine, sine)
 
 
-def _polished(drive_v: Array, shape: Array, start: tuple[float, float], curve: Curve) -> Array:
-    """V_π and the null at which the modulator's own curve fits `shape` best, at any scale."""
+def _polished(
+    drive_v: Array, shape: Array, start: tuple[float, float], curve: Curve
+) -> tuple[float, float, float]:
+    """V_π and the null at which the modulator's own curve fits `shape` best, and its rms error."""
 
-    def residual(values: Array) -> Array:
+    def centred(values: Array) -> Array:
         v_pi_v, v_null_v = map(float, values)
         light = transmission(
             voltage_v=torch.from_numpy(drive_v), v_pi_v=v_pi_v, v_null_v=v_null_v, curve=curve
         )
-        centred = (light - light.mean()).numpy()
-        return np.asarray(shape - centred * (centred @ shape) / (centred @ centred))
+        return (light - light.mean()).numpy()
 
-    return np.asarray(least_squares(residual, start, x_scale=start[0], method="lm").x)
+    def residual(values: Array) -> Array:
+        light = centred(values)
+        return np.asarray(shape - light * (light @ shape) / (light @ light))
+
+    fit = least_squares(residual, start, x_scale=start[0], method="lm")
+    return fit.x[0], fit.x[1], float(np.linalg.norm(fit.fun) * centred(fit.x).std())
 
 
 def _alive(signal: Array, noise: float) -> NDArray[np.bool_]:

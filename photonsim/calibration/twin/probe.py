@@ -130,7 +130,8 @@ def check_bench(bench: Bench, chip: Chip) -> None:
         )
     checked_twin(chip, bench.chip)
     least, greatest = bench.limits.drive_v
-    if not least <= 0 < greatest:
+    if least > 0 or greatest < chip.modulator.v_pi_v / 2:
         raise InputError(
-            f"the bench's drive must reach from 0 V upward, not from {least:g} to {greatest:g} V"
+            f"calibration needs a drive from 0 V to half of V_π, {chip.modulator.v_pi_v / 2:g} V, and the "
+            f"bench allows {least:g} to {greatest:g} V"
         )

@@ -32,7 +32,7 @@ def calibration(session: Session, chip: Chip) -> Calibration:
     readings = session.read(
         "modulators", blind("modulators", scans), *modulators.scan_drive(chip, session.limits)
     )
-    front, inputs, outputs = modulators.fit_front(readings, chip)
+    front, inputs, outputs, curve_error = modulators.fit_front(readings, chip)
     fitter = kind(chip, inputs[:, None] & outputs[..., None])
     session.expect(max(float((r.lit_a.amax(0) - r.lit_a.amin(0)).max()) for r in readings))
 
@@ -44,7 +44,7 @@ def calibration(session: Session, chip: Chip) -> Calibration:
         front = replace(front, chip=chip.without("drift"))
         twin = fitter.find(front, survey := Samples.of(readings, front))
     twin = fitter.refine(twin, survey, session.programmed(twin, "working", plan.working)[1])
-    return validated(session, fitter, twin, chip, plan.validation)
+    return replace(validated(session, fitter, twin, chip, plan.validation), modulator_error=curve_error)
 
 
 def recalibration(session: Session, previous: Die) -> Calibration:

@@ -9,6 +9,7 @@ from photonsim.chip.budget import bits
 from photonsim.chip.die import Die
 
 LEAST_BITS = 6.0  # a twin that predicts its die to fewer has failed
+_BENT = 0.01
 
 
 class Dead(NamedTuple):
@@ -38,6 +39,7 @@ class Calibration:
     working: Tensor = field(repr=False)  # (cores, outputs, inputs): the cells with no dead device
     wanted: Tensor = field(repr=False)  # (settings, cores, outputs, inputs)
     measured: Tensor = field(repr=False)
+    modulator_error: float | None = None  # of the fitted curves, over their peak; a recalibration scans none
 
     @property
     def accuracy_bits(self) -> float:
@@ -64,6 +66,11 @@ class Calibration:
                 f"the twin predicts its die to only {self.prediction_bits:.1f} bits, so the die is not what "
                 f"the twin models, changed while it was measured, or has too coarse an ADC; "
                 f"{advice}"
+            )
+        if self.modulator_error and self.modulator_error > _BENT:
+            found.append(
+                f"the modulators lie {self.modulator_error:.1%} rms from the datasheet's curve, and inputs "
+                "will be off by as much; `photonsim fit mzm` gives a chip their measured curve"
             )
         if self.light_db:
             found.append(

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-
 from photonsim.bench import Bench, Limits, safe_on_error
 from photonsim.calibration.twin.probe import Probe, check_bench, loading_noise, symbol_noise
 from photonsim.calibration.twin.record import Record
@@ -18,6 +16,10 @@ from photonsim.errors import InputError
 from photonsim.kernels import streams
 
 _CHANGED = 0.025  # rms, as a transmission: a die that differs from its record by more is not resumed
+
+
+class CannotResume(InputError):
+    """A folder's measurements do not belong to this calibration."""
 
 
 @contextmanager
@@ -53,9 +55,8 @@ def _resumed(fresh: Record, folder: str | Path | None) -> Record:
     if record.finished():
         raise InputError(f"{folder} holds a finished calibration; refit it, or choose another folder")
     if _identity(record) != _identity(fresh):
-        raise InputError(
-            f"{folder} holds the start of another calibration, with another chip, twin or limits;"
-            " resume that one as it was begun, or choose another folder"
+        raise CannotResume(
+            f"{folder} holds the start of another calibration, with another chip, twin or limits"
         )
     return record
 
@@ -75,10 +76,9 @@ def _check_unchanged(probe: Probe, record: Record) -> None:
     now = probe.read(before.controls, before.bias_v, before.drive_v, before.idle_v)
     change = (now.signal_a - before.signal_a).mean(0) / link.unit_current_a(chip)
     noise = symbol_noise(chip) / math.sqrt(before.drive_v[..., 0, 0].numel())
-    if (change_rms := float(torch.sqrt(change.square().mean()))) > _CHANGED + 4 * (
-        noise + loading_noise(chip)
-    ):
-        raise InputError(
-            f"{record.folder}: the last setting now reads differently, by {change_rms:.2g} of full "
-            "transmission, so this is another die or it has drifted; start afresh in another folder"
+    change_rms = float(change.square().mean().sqrt())
+    if change_rms > _CHANGED + 4 * (noise + loading_noise(chip)):
+        raise CannotResume(
+            f"{record.folder} cannot be resumed: its last setting now reads differently, by "
+            f"{change_rms:.2g} of full transmission, so this is another die or it has drifted"
         )

@@ -80,7 +80,7 @@ class RowModel:
     def weights(self, detuning: Tensor | None = None, **changes: Tensor) -> Tensor:
         """With another detuning, or other fields of `Rows`."""
         rows = self.rows._replace(**changes)  # type: ignore[arg-type]
-        return FusedRows(rows).respond(self.detuning if detuning is None else detuning)[0] * self.gain
+        return FusedRows(rows).respond(self.detuning if detuning is None else detuning.float())[0] * self.gain
 
     def movement(self) -> Tensor:
         """The quadratic form of a step that sums each ring's mean squared move, in half-widths."""
@@ -116,7 +116,7 @@ class RowModel:
         count = len(PRIORS) * inputs + 1
         matrix = torch.zeros(cores * outputs, count + 1, count + 1, dtype=torch.float64)
         nudge = _NUDGE * float(self.rows.half_width.mean())
-        fused, units = FusedRows(self.rows), torch.eye(inputs)
+        fused, units = FusedRows(self.rows), torch.eye(inputs).float()
         others = [FusedRows(rows) for rows in self._nudged()]
         at_once = max(16, _VALUES_AT_ONCE // (residual[0].numel() * count) // 16 * 16)
         for part in torch.arange(len(residual)).split(at_once):

@@ -19,17 +19,19 @@ def misfit(predicted: Tensor, weights: Tensor, live: Tensor) -> Tensor:
 
 
 def bus_phases(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Die:
-    """Turn each bus around the circle, and then each ring between its two buses.
+    """Try each bus around the circle, then each ring between its two buses, then a twist of the whole row.
 
-    The second move frees two neighbouring phases that are wrong by opposite angles, as neither can be
-    mended alone.
+    The second move frees neighbours that are wrong by opposite angles. The third is for channels that fill
+    the FSR: the last ring then interferes with the first, which holds the sum of the phases whole turns off.
     """
     model = RowModel(twin, controls)
     phases, turns = model.rows.bus_phase.clone(), torch.arange(_PHASES) * (2 * math.pi / _PHASES)
     buses = torch.eye(phases.shape[-1])
-    for move in (*buses, *(buses[1:] - buses[:-1])):
-        costs = [misfit(model.weights(bus_phase=phases + turn * move), weights, live) for turn in turns]
-        phases += turns[torch.stack(costs).argmin(0)][..., None] * move
+    moves = [turns[:, None] * move for move in (*buses, *(buses[1:] - buses[:-1]))]
+    moves.append(torch.tensor([0, -1, 1, -2, 2])[:, None] * (2 * math.pi) * buses.mean(0))
+    for options in moves:
+        costs = [misfit(model.weights(bus_phase=phases + option), weights, live) for option in options]
+        phases += options[torch.stack(costs).argmin(0)]
     return changed(twin, {"bus.phase_rad": phases.double()})
 
 

@@ -51,7 +51,8 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
         torch.tensor(_NONLINEARITIES),
     ).unbind(-1)
     cold = resonance - spec.cold_offset_nm * spec.detuning_per_nm
-    doubt = (resonance / reach).square() + (efficiency.log() / widest).square() + nonlinearity  # settles ties
+    usual = max(2 * spec.resonance_spread_nm * spec.detuning_per_nm, rows.spacing / 4)
+    doubt = (resonance / usual).square().log1p() + (efficiency.log() / 0.2).square().log1p() + nonlinearity
 
     def passing(channels: int) -> Tensor | None:
         """The bin in which each candidate meets the channel this far from its own, if any does."""
@@ -68,6 +69,7 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
                 seen = peak[place]
                 total += seen
                 torch.maximum(clearest, seen, out=clearest)
+        # The datasheet settles ties, as for a ring that shows only one peak.
         best = (total - 2 * doubt[:, None]).argmax(0)
         found.append(
             [
@@ -84,7 +86,7 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
 
 def _matched(shifts: Tensor, scores: Tensor, bins: int) -> Tensor:
     """How strongly each channel peaks at each shift of one ring, in standard deviations."""
-    apart = (shifts.T[:, None] - (torch.arange(bins)[:, None] + 0.5)) / _BINS_PER_HALF_WIDTH
+    apart = (shifts.T[:, None] - (torch.arange(bins).to(shifts)[:, None] + 0.5)) / _BINS_PER_HALF_WIDTH
     # A ring's line less a wider one of the same area, which is blind to the slow pull on its neighbours.
     line = 1 / (1 + apart.square()) - 0.25 / (1 + (apart / 4).square())
     line = line / line.norm(dim=-1, keepdim=True).clamp(min=1)

@@ -42,10 +42,11 @@ class RingFitter(Fitter):
         controls, weights = survey.controls.float(), survey.weights.float() * self.live
         found = ring_search.search(bank_of(twin), controls, weights)
         alive = found.significance > _SIGNIFICANT
-        if not alive.any():
+        upside_down = weights.mean() > 0 and alive.float().mean() < 0.5
+        if upside_down or not alive.any():
             raise InputError(
-                "no ring crosses a channel as its heater warms; check the heaters' wiring, that the drop "
-                "port is the positive diode, and the chip's bank.heater and bank.channel_spacing_ghz"
+                "the rings do not cross their channels as they warm; check the heaters' wiring, that the "
+                "drop port is the positive diode, and the chip's bank.heater and bank.channel_spacing_ghz"
             )
         dead = (~alive & self.live.any(-1, keepdim=True)).double()
         if dead.any():  # they warm no neighbours

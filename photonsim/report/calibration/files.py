@@ -19,6 +19,7 @@ def _numbers(result: Calibration) -> dict[str, object]:
         "recalibration",
         "passed",
         "resonance_error_pm",
+        "modulator_error",
         "light_db",
         "read_noise",
         "symbols",

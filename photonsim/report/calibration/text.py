@@ -25,6 +25,8 @@ def tables(result: Calibration) -> list[Table]:
     rows = [[name, f"{error:.2g}", f"{bits:.1f}"] for name, error, bits in scores]
     if result.resonance_error_pm is not None:
         rows.append(["resonance error", f"{result.resonance_error_pm:.2g} pm", ""])
+    if result.modulator_error is not None:
+        rows.append(["modulator curves, over their peak", f"{result.modulator_error:.2g}", ""])
     found = [
         Table(
             "Validation",
