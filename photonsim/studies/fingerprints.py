@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from photonsim.kernels import streams
 
 PACKAGE = Path(__file__).resolve().parents[1]
-_LIBRARIES = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages()]
-_INSTALLED = [Path(folder).resolve() for folder in (PACKAGE, *_LIBRARIES, site.getusersitepackages())]
+_LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+_INSTALLED = [PACKAGE, *(Path(folder).resolve() for folder in _LIBRARIES)]
 _sources: dict[int, tuple[object, bytes]] = {}
 
 

@@ -5,6 +5,7 @@ batches, the same dropout masks and, on each chip, the same die.
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -122,7 +123,9 @@ def carry_out(shared: Shared, order: Order, send: Send) -> tuple[Record, bytes |
                 return record | {"history": History([], {}, True).plain()}, None
             model.load_state_dict(from_bytes(order.start))
         relay = Relay(order.checkpoint, order.save_every_s, send)
-        trained, history = _train(model, job, data, relay, built_in)
+        with warnings.catch_warnings():  # the ranges are fitted afresh before the run is scored
+            warnings.filterwarnings("ignore", "layer .* clips over")
+            trained, history = _train(model, job, data, relay, built_in)
         record["history"] = history.plain()
         if trained is None or history.diverged:
             return record, None

@@ -34,11 +34,13 @@ class Relay(Checkpoint):
 
     def load(self, run: int) -> dict[str, Any] | None:
         """A run starts over if its initial weights differ, as another processor's rounding can make them."""
-        saved_run, state = (None, {}) if self._saved is None else from_bytes(self._saved)
+        if self._saved is None:
+            return None
+        saved_run, state = from_bytes(self._saved)
         if saved_run != run:
             return None
         self._steps = len(state["history"]["losses"])
-        return state
+        return dict(state)
 
     def step(self) -> None:
         self._steps += 1

@@ -58,7 +58,8 @@ def against_cost(result: StudyResult) -> Figure:
         for arm, look in _arms(result):
             histories = [run.history for run in result.runs_of(arm)]
             if result.study.method(arm.training).mode not in IN_SITU_RULES:
-                panel.axhline(100 - result.errors(arm).mean(), **look | {"marker": "", "linestyle": "--"})
+                look.update(marker="", linestyle="--")
+                panel.axhline(100 - result.errors(arm).mean(), **look)
                 continue
             steps = [step for step in common([history.curve for history in histories]) if step]
             spent = np.mean(
@@ -93,11 +94,11 @@ def angles(result: StudyResult) -> Figure:
 def cost_table(result: StudyResult) -> list[list[str]]:
     """A header, then each way of training's totals, as means over seeds."""
     columns = {"steps": "Steps", **COSTS, **({"angle_deg": "Mean angle (°)"} if result.study.angles else {})}
-    means = result.table().groupby(list(Arm._fields))[list(columns)].agg(lambda runs: runs.mean(skipna=False))
-    totals = means.to_dict("index")
+    runs = dict(iter(result.table().groupby(list(Arm._fields))))
+    totals = {arm: runs[arm][list(columns)].mean(skipna=False) for arm, _ in _arms(result)}
     return [
         ["Training", *columns.values()],
-        *([training_label(arm.training), *map(_amount, totals[arm].values())] for arm, _ in _arms(result)),
+        *([training_label(arm.training), *map(_amount, means)] for arm, means in totals.items()),
     ]
 
 

@@ -28,7 +28,8 @@ def errors(result: StudyResult) -> Figure:
     for panel, chip in zip(axes, study.chips, strict=True):
         for (group, mode), (slot, name) in product(enumerate(study.training), enumerate(study.inits)):
             arm = Arm(name, chip.name, mode)
-            values, style = result.errors(arm), look(name) | {"linestyle": "none"}
+            values, style = result.errors(arm), look(name)
+            style["linestyle"] = "none"
             x = group - 0.4 + width * (slot + 0.5)
             panel.plot(x + offsets, values, clip_on=False, **style)
             if diverged := int(np.isnan(values).sum()):

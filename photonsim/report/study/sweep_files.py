@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from photonsim.report.page import csv_text, figure_file, page_files, render
 from photonsim.report.study import sweeps, text
@@ -74,7 +75,7 @@ def _sweep_files(result: SweepResult) -> dict[str, str]:
     }
     if one_field and len(last.arms) > 1:
         drawings["differences"] = sweeps.gaps
-    values = page_values(last, study) | {
+    values: dict[str, Any] = page_values(last, study) | {
         "finding": sweep_finding(result),
         "error_table": sweep_table(result),
         "difference_table": _difference_table(result),

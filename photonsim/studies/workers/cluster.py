@@ -5,7 +5,7 @@ import os
 import pickle
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache, partial
 from queue import SimpleQueue
 from threading import Thread
@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from photonsim.errors import InputError
-from photonsim.studies.fingerprints import SOFTWARE
 from photonsim.studies.workers.tasks import Failure, Lost, answer
 
 _PATIENCE_S = 5
@@ -55,8 +54,9 @@ def cluster_workers(address: str, shared: bytes, threads: int, most: int) -> Ite
         if not (places := sum(int(cores // threads) for cores in nodes)):
             raise InputError(f"--ray {address}: no node has the {threads} CPU that a task needs")
         task = ray.remote(num_cpus=threads, max_retries=0)(_serve)
-        start = partial(task.remote, SOFTWARE, threads, [ray.put(shared)])
-        yield [RayWorker(start) for _ in range(min(places, most))]
+        start = partial(task.remote, threads, [ray.put(shared)])
+        with ExitStack() as stack:
+            yield [stack.enter_context(closing(RayWorker(start))) for _ in range(min(places, most))]
     finally:
         if ours:
             ray.shutdown()
@@ -88,10 +88,8 @@ class RayWorker:
             ray.cancel(running, force=True)
 
 
-def _serve(software: str, threads: int, shared: list[Any], request: bytes) -> Iterator[bytes]:
+def _serve(threads: int, shared: list[Any], request: bytes) -> Iterator[bytes]:
     """`shared` is in a list so that Ray fetches it only when asked."""
-    if software != SOFTWARE:
-        raise InputError(f"{socket.gethostname()} has {SOFTWARE}, and the driver has {software}")
     messages: SimpleQueue[bytes | None] = SimpleQueue()
 
     def work() -> None:

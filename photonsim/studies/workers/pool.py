@@ -3,7 +3,7 @@
 import pickle
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
@@ -15,7 +15,7 @@ import torch
 from photonsim.errors import InputError
 from photonsim.studies.workers.cluster import check_address, cluster_workers
 from photonsim.studies.workers.local import LocalWorker
-from photonsim.studies.workers.tasks import Failure, Kind, Lost, Task, Worker, attempt, packed
+from photonsim.studies.workers.tasks import Failure, Kind, Lost, Task, Worker, ask, attempt, packed
 
 ATTEMPTS = 3
 MAX_JOBS = 1024
@@ -51,7 +51,7 @@ class Pool:
         while waiting or busy:
             while waiting and idle:
                 busy[worker := idle.pop()] = index = waiting.popleft()
-                request = pickle.dumps((task, prepare(items[index])))
+                request = ask(task, prepare(items[index]))
                 Thread(target=_relay, args=(worker, request, events), daemon=True).start()
             worker, kind, value = events.get()
             if kind == "fatal":
@@ -105,8 +105,7 @@ def open_pool(shared: object, size: int, ray: str | None = None, threads: int = 
         workers: list[Worker] = []
         if ray is not None and size:
             workers += stack.enter_context(cluster_workers(ray, packed(shared), threads, size))
-        stack.callback(lambda: [worker.close() for worker in workers])
-        if ray is None and size > 1:
+        elif size > 1:
             sent = packed(shared)
-            workers.extend(LocalWorker(sent, threads) for _ in range(size))
+            workers += [stack.enter_context(closing(LocalWorker(sent, threads))) for _ in range(size)]
         yield Pool(shared, workers)

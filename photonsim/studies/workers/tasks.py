@@ -1,6 +1,7 @@
 """What passes between a driver and its workers. All of it is in messages, so they need no common disk."""
 
 import pickle
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, Literal, Protocol
 import cloudpickle
 
 from photonsim.errors import InputError
-from photonsim.studies.fingerprints import is_installed
+from photonsim.studies.fingerprints import SOFTWARE, is_installed
 
 Send = Callable[[Any], None]
 Task = Callable[[Any, Any, Send], Any]
@@ -36,8 +37,6 @@ class Worker(Protocol):
     def call(self, request: bytes) -> Iterator[bytes]:
         """The messages of `answer`, as they come, or `Lost`. The caller stops after the result."""
 
-    def close(self) -> None: ...
-
 
 def attempt(task: Task, shared: Any, argument: Any, send: Send) -> Any:
     try:
@@ -46,13 +45,20 @@ def attempt(task: Task, shared: Any, argument: Any, send: Send) -> Any:
         return Failure.of(error)
 
 
+def ask(task: Task, argument: Any) -> bytes:
+    return pickle.dumps((SOFTWARE, pickle.dumps((task, argument))))
+
+
 def answer(shared: Callable[[], Any], request: bytes, emit: Callable[[bytes], None]) -> None:
     """In a worker: run one task, and emit its notes and then its result."""
     try:
-        common = shared()
-        task, argument = pickle.loads(request)
+        software, work = pickle.loads(request)
+        if software != SOFTWARE:
+            raise InputError(f"it has {SOFTWARE}, and the driver has {software}")
+        common, (task, argument) = shared(), pickle.loads(work)
     except Exception as error:
-        emit(pickle.dumps(("fatal", f"a worker cannot load the work: {Failure.of(error).cause}")))
+        cause = f"a worker on {socket.gethostname()} cannot take the work: {Failure.of(error).cause}"
+        emit(pickle.dumps(("fatal", cause)))
     else:
         result = attempt(task, common, argument, lambda note: emit(pickle.dumps(("note", note))))
         emit(pickle.dumps(("result", result)))
