@@ -101,7 +101,7 @@ def mnist(seed, options):
     """Accuracy in % on the die, and on a fresh twin of it, under the same settings."""
     data, first, die = load_data(options.data), twin_of(seed, options), CHIP.fabricate(seed)
     cases = {"fresh": (die, first, first), "datasheet": (die, first, CHIP)}
-    for kelvin in (0.25, 0.5, 1):
+    for kelvin in (0.02, 0.04, 0.08):
         warm = die.override({"drift.offset_k": kelvin})
         cases[f"{kelvin} K stale"] = (warm, ps.recalibrate(ps.SimulatedBench(warm), first), first)
     for activation in ("relu", "mzm"):

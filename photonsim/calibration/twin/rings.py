@@ -8,7 +8,7 @@ from torch import Tensor
 from photonsim.calibration.twin import ring_scans as scans
 from photonsim.calibration.twin import ring_search
 from photonsim.calibration.twin.fitter import Fitter, Plan, changed
-from photonsim.calibration.twin.ring_model import RowModel, bank_of
+from photonsim.calibration.twin.ring_model import RowModel, bank_of, parameters, with_parameters
 from photonsim.calibration.twin.ring_step import gauss_newton
 from photonsim.calibration.twin.samples import Samples
 from photonsim.chip import Chip
@@ -60,17 +60,31 @@ class RingFitter(Fitter):
             "heater.dead": dead,
             "detector.responsivity": (-floor.double() * self.chip.bank.weight_range - 1).nan_to_num(0.0),
         }
-        twin, trust = changed(twin, start), self.live.expand_as(weights).float()
-        misfit = torch.tensor(math.inf)
+        twin, misfit = changed(twin, start), torch.tensor(math.inf)
         for _ in range(_MOST_ROUNDS):
             twin = scans.bus_phases(twin, controls, weights, self.live)
             twin = scans.dead_rings(twin, controls, weights, self.live)
-            for _ in range(3):
-                twin = gauss_newton(twin, RowModel(twin, controls), weights, trust, [len(controls)])
-            before, misfit = misfit, scans.misfit(RowModel(twin, controls).weights(), weights, self.live)
+            before, (twin, misfit) = misfit, self._polished(twin, controls, weights)
             if (misfit >= 0.9 * before).all():
                 break
+        # A twisted row has bent its other values to suit, so untwisting pays only once they have followed.
+        for turns in (-1, 1):
+            suspect = (misfit > 4 * misfit.median()) | (misfit.numel() < 3)
+            if suspect.any() and self.chip.bank.inputs > 2:
+                phases = twin.deviations["bus.phase_rad"]
+                twisted = phases + suspect[..., None] * (2 * math.pi * turns / phases.shape[-1])
+                trial, tried = self._polished(changed(twin, {"bus.phase_rad": twisted}), controls, weights)
+                better = suspect & (tried < misfit / 2)
+                twin = with_parameters(twin, parameters(trial).where(better[..., None], parameters(twin)))
+                misfit = tried.where(better, misfit)
         return twin
+
+    def _polished(self, twin: Die, controls: Tensor, weights: Tensor) -> tuple[Die, Tensor]:
+        """The twin after a few steps, and the misfit of each row."""
+        trust = self.live.expand_as(weights).float()
+        for _ in range(3):
+            twin = gauss_newton(twin, RowModel(twin, controls), weights, trust, [len(controls)])
+        return twin, scans.misfit(RowModel(twin, controls).weights(), weights, self.live)
 
     def refine(self, twin: Die, survey: Samples, working: Samples) -> Die:
         controls = torch.cat([survey.controls, working.controls]).float()
