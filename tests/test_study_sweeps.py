@@ -143,3 +143,9 @@ def test_a_swept_field_cannot_be_set_as_well(tmp_path):
 def test_a_model_that_does_not_suit_the_data_is_refused_before_any_run(tmp_path, factory, message):
     with pytest.raises(ps.InputError, match=f"on digits: model: .*{message}"):
         run_study(Study.load(written(tmp_path, model=factory)))
+
+
+def test_what_a_network_learned_on_a_drifting_die_survives_the_end_of_training():
+    study = Study.load("drift").model_copy(update={"sweep": {"drift.rate_k_per_h": (2,)}, "seeds": (2,)})
+    (run,) = run_study(study.model_copy(update={"training": ("in_situ",), "methods": {}})).points[0].runs
+    assert run.test.error_pct < run.history.curve[100].error_pct + 2 < 12

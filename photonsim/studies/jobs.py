@@ -123,7 +123,7 @@ def carry_out(shared: Shared, order: Order, send: Send) -> tuple[Record, bytes |
                 return record | {"history": History([], {}, True).plain()}, None
             model.load_state_dict(from_bytes(order.start))
         relay = Relay(order.checkpoint, order.save_every_s, send)
-        with warnings.catch_warnings():  # the ranges are fitted afresh before the run is scored
+        with warnings.catch_warnings():  # training moves the ranges, which is no fault
             warnings.filterwarnings("ignore", "layer .* clips over")
             trained, history = _train(model, job, data, relay, built_in)
         record["history"] = history.plain()

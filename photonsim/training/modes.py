@@ -16,6 +16,7 @@ from photonsim.network.interception import runtime_of
 from photonsim.network.runtime import connect
 from photonsim.training.alignment import true_gradient
 from photonsim.training.checkpoint import Checkpoint
+from photonsim.training.freezing import freeze_ranges
 from photonsim.training.history import History
 from photonsim.training.in_situ import InSitu, Lab, Rule
 from photonsim.training.loop import train
@@ -107,7 +108,7 @@ def train_in_situ(
     on_step: Callable[[], None] | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[nn.Module, History]:
-    """Train a copy of `model` with each forward pass on the hardware, then fit its ranges as `deploy` does.
+    """Train a copy of `model` with each forward pass on the hardware, then freeze its ranges.
 
     The `rule` for gradients is backpropagation through the `"twin"` or on the `"chip"`, `"dfa"` or `"spsa"`.
     """
@@ -121,7 +122,7 @@ def train_in_situ(
         true_gradient=(lambda loss_of: _true_gradient(sim, loss_of)) if angles else None,
     )  # fmt: skip
     if not history.diverged:
-        network.fit_ranges(sim, samples.draw(RANGE_SAMPLES, seed).inputs)
+        freeze_ranges(sim, samples.draw(RANGE_SAMPLES, seed))
     return sim, history
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation
 
 from photonsim.report.style import COLOURS, MARKERS, legend_above, literal, panels
 from photonsim.studies import Arm, StudyResult, focus
@@ -70,6 +71,7 @@ def against_cost(result: StudyResult) -> Figure:
                     panel, spent, [[100 - h.curve[step].error_pct for step in steps] for h in histories], look
                 )
                 panel.set_xscale("log")
+                panel.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(0.5, 0)))
         panel.set(xlabel=label, ylabel="Test accuracy (%)")
         panel.set_ylim(top=min(100, panel.get_ylim()[1]))
     legend_above(figure)

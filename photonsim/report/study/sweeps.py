@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from photonsim.report.study.costs import band, common, nth_look
-from photonsim.report.study.text import arm_label, setting
+from photonsim.report.study.text import arm_label, place, setting
 from photonsim.report.style import legend_above, literal, panels, share_y
 from photonsim.studies import SweepResult, differences, focus
+from photonsim.studies.arms import IN_SITU_RULES
 from photonsim.studies.sweep import shown
 
 MOST_PANELS = 24
@@ -102,7 +103,10 @@ def learning_curves(result: SweepResult) -> Figure:
             curves = [run.history.curve for run in point.runs_of(arm)]
             steps = common(curves)
             errors = [[curve[step].error_pct for step in steps] for curve in curves]
-            band(panel, steps, errors, nth_look(index, arm_label(result.study, arm)))
+            label = arm_label(result.study, arm)
+            if point.study.method(arm.training).mode not in IN_SITU_RULES:
+                label += f" ({place(point.study, arm)})"
+            band(panel, steps, errors, nth_look(index, label))
         panel.set_title(literal(setting(values, "\n")), fontsize=9)
         panel.set(xlabel="Optimizer steps", ylabel="Test error (%)", ylim=(0, None))
     share_y(axes)
