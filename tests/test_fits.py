@@ -10,6 +10,7 @@ from pathlib import Path
 import lab_sweeps
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
 import photonsim as ps
@@ -240,3 +241,64 @@ def test_a_ring_under_fabry_perot_ripple(ripple, period_nm):
     )
     kept = 0.985**2 * 0.995
     assert fit["q_loaded"] == pytest.approx(155 * np.pi * kept**0.5 / (1 - kept), rel=0.01)
+
+
+def spectrum():
+    """A through port with Q near 7,540, under an envelope."""
+    nm = np.linspace(1535, 1565, 6000)
+    through, _ = lab_sweeps.add_drop(lab_sweeps.round_trip(nm, 1550, 9.104), 0.97, 0.97, 0.99)
+    noise = 1 + 0.003 * np.random.default_rng(0).normal(size=len(nm))
+    return nm, through * noise * 10 ** (-1 - ((nm - 1548) / 25) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("header", "sign", "options"),
+    [
+        ("IL_dB", -1, {}),
+        ("Ch1 IL", -1, {}),
+        ("Loss", -1, {}),
+        ("Ch1 (dB)", -1, {"y_unit": "dB-loss"}),
+        ("Transmission (dB)", 1, {}),
+        ("Power_dBm_ch1", 1, {}),
+        ("Level (dBm/nm)", 1, {}),
+    ],
+)
+def test_positive_decibels_are_read_the_right_way_up(header, sign, options):
+    nm, mw = spectrum()
+    fit = ps.fit("ring", {"nm": nm, header: 35 + sign * 10 * np.log10(mw)}, near_nm=1550, **options)
+    assert (fit["q_loaded"], fit["extinction_db"]) == pytest.approx((7535, 16.98), rel=0.01)
+
+
+def test_a_scale_in_doubt_is_asked_for():
+    nm, mw = spectrum()
+    for columns, message in (
+        ({"nm": nm, "Ch1 (dB)": -10 * np.log10(mw)}, "--y-unit dB-loss"),
+        ({"nm": nm, "Power": 22 + 10 * np.log10(mw)}, "--y-unit dBm"),
+        ({"nm": nm, "PD": -30 * mw}, "--y-unit V"),
+        ({"f": 299_792.458 / (nm - 240), "mW": mw}, "THz"),
+        ({"nm": nm.round(1), "mW": mw}, "rounded to 0.1 nm"),
+    ):
+        with pytest.raises(ps.InputError, match=message):
+            ps.fit("ring", columns, near_nm=1550)
+    with pytest.raises(ps.InputError, match="--y-unit dBm"):
+        ps.fit("mzm", {"V": VOLTS, "Power": 21 + 10 * np.log10(0.01 + SINE) + 10 * NOISE})
+
+
+def test_smoothed_dark_noise_is_no_ring():
+    for seed in range(20):
+        noise = gaussian_filter1d(np.random.default_rng(seed).normal(size=1500), 3)
+        with pytest.raises(ps.InputError):
+            ps.fit("ring", {"nm": np.linspace(1540, 1560, 1500), "dBm": 3 * noise / noise.std() - 70})
+
+
+def test_humps_and_clipped_sweeps_are_refused():
+    mw, bump = VOLTS + 6, 0.02 + np.exp(-((VOLTS / 2.4) ** 2) / 2) + NOISE
+    for part, columns, message in (
+        ("mzm", {"V": VOLTS, "light (mW)": bump}, "one bump"),
+        ("mzm", {"V": VOLTS, "PD (V)": np.minimum(6 * (SINE + 0.01 + NOISE), 5)}, "clipped"),
+        ("heater", {"heater (mW)": mw, "light (mW)": bump}, "no interferometer"),
+        ("detector", {"P (mW)": mw, "I (mA)": bump}, "straight line"),
+        ("detector", {"P (mW)": mw, "I (mA)": np.sin(mw / 4) + NOISE}, "levels off"),
+    ):
+        with pytest.raises(ps.InputError, match=message):
+            ps.fit(part, columns)

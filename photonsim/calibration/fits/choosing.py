@@ -120,6 +120,7 @@ class Request:
         first, *others = findings.values()
         if not all(map(first.agrees_with, others)):
             raise self.unclear(what, option, list(findings))
+        _check_scale(next(iter(findings)), first, fit)
         return first
 
     def unclear(self, what: str, options: str, candidates: Sequence[Column]) -> InputError:
@@ -141,6 +142,22 @@ class Request:
             and np.ptp(column.known) > 0
             and not _ASIDES.search(column.name.split(".")[-1])
         ]
+
+
+def _check_scale(column: Column, found: Finding, fit: Callable[[Column], Finding]) -> None:
+    """Decibels taken as linear, or the reverse, can still be fitted, but far less closely."""
+    if not (symbol := quantities.other_reading(column)):
+        return
+    try:
+        other = fit(_stated(column, symbol))
+    except InputError:
+        return
+    taken, rival = (next(iter(one.figures.values())).sigma or 0 for one in (found, other))
+    if 3 * rival < taken:
+        raise InputError(
+            f"{column} states no unit, and fits far better if it is in {symbol}; give --y-unit {symbol}, "
+            f"or --y-unit {'dBm' if symbol == 'V' else 'linear'} if it is not"
+        )
 
 
 def is_plain_sweep(column: Column) -> bool:

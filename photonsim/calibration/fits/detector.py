@@ -4,16 +4,20 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from photonsim.calibration.fits import quantities
 from photonsim.calibration.fits.choosing import Request, is_plain_sweep
-from photonsim.calibration.fits.lines import fit_line
+from photonsim.calibration.fits.lines import Line, fit_line
 from photonsim.calibration.fits.quantities import Series
 from photonsim.calibration.fits.result import Finding
 from photonsim.calibration.labfiles.column import MIN_POINTS, Column
 from photonsim.errors import InputError
 
 _MAX_SAG = 0.01  # how far below a line the middle of the linear range may leave its ends, over the rise
+_MAX_MISFIT = 0.02  # rms, over the rise, below saturation
+_MAX_FALL = 0.15  # of the rise, in saturation
+_MOST_A_PER_W = 1.3  # one electron for each photon, at 1610 nm
 
 
 def fit_detector(request: Request) -> Finding:
@@ -30,6 +34,8 @@ def fit_detector(request: Request) -> Finding:
         x, y = quantities.paired(power, signal)
         count = _linear_readings(x, y)
         line = fit_line(x, y, count)
+        if count < len(x.values):
+            _check_saturation(x, y, line)
         if 2 * MIN_POINTS < count < len(x.values):  # the bend may begin within the fitted range
             shift = line.slope.value - fit_line(x, y, count * 3 // 4).slope.value
             line = replace(line, slope=line.slope._replace(sigma=math.hypot(line.slope.sigma or 0, shift)))
@@ -39,6 +45,8 @@ def fit_detector(request: Request) -> Finding:
                 "responsivity_a_per_w": line.slope.times(sign),
                 "dark_current_na": line.intercept.times(sign * 1e6),
             }
+            if abs(line.slope.value) > _MOST_A_PER_W:
+                notes.append("A photodiode without gain gives less than this up to 1610 nm; check the units.")
         else:
             figures = {"responsivity_v_per_w": line.slope.times(sign * 1e3), "offset_v": line.intercept}
             notes.append("For A/W, and for a chip, give the load or the transimpedance as --resistance-ohm.")
@@ -51,6 +59,14 @@ def fit_detector(request: Request) -> Finding:
         return Finding(figures, (line.trace,), tuple(notes), columns={"x": x.name, "y": y.name})
 
     return request.only_fit(request.read(column, ("current", "voltage")), fit, "the detector's signal")
+
+
+def _check_saturation(x: Series, y: Series, line: Line) -> None:
+    """A detector is straight from the dark, and then levels off. A hump's side is neither."""
+    rising = np.median(sliding_window_view(np.sign(line.slope.value) * y.values, 3), 1)
+    fall = float(rising.max() - rising[-1])
+    if line.misfit > _MAX_MISFIT or fall > _MAX_FALL * np.ptp(rising):
+        raise InputError(f"'{y.name}' does not follow '{x.name}' in a straight line that then levels off")
 
 
 def _linear_readings(x: Series, y: Series) -> int:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from photonsim.calibration.fits.features import binned
+from photonsim.calibration.fits.peaks import peaks
 from photonsim.calibration.fits.quantities import Series
 from photonsim.calibration.fits.result import Estimate, Trace
 from photonsim.calibration.fits.solver import Solution, extinction_db, solve
@@ -88,6 +90,13 @@ class Fringe:
         """What the curve misses beyond the noise, rms, over its swing."""
         return self.solution.misfit / float(self.solution.values[3] - self.solution.values[2])
 
+    def turns_only_once(self, sign: int) -> bool:
+        """Whether the sweep is one bump (`sign` +1) or one dip (−1), with wings that never turn back."""
+        x, y = binned(self.x.values, sign * self.y.values, max(len(self.x.values) // 60, 1))
+        noise = float(np.median(np.abs(np.diff(y, 3)))) / 3  # one sigma
+        least = np.full_like(y, max(6 * noise, 0.01 * np.ptp(y)))
+        return max(y[0], y[-1]) < y.min() + 0.2 * np.ptp(y) and not list(peaks(x, -y, least))
+
     @property
     def trace(self) -> Trace:
         fitted = np.full_like(self.y.values, np.nan)
@@ -114,10 +123,13 @@ def fit_fringe(x: Series, y: Series) -> Fringe:
     lacks = f"'{y.name}' shows no sin² fringe against '{x.name}'"
     if half > 2 / _MIN_SPAN or half < 0:
         raise InputError(f"{lacks}: the sweep must reach from a null to a peak, and this one does not")
+    if solution.misfit > _MAX_MISFIT * swing.value > 0:
+        raise InputError(
+            f"{lacks}: the closest is off by {solution.misfit / swing.value:.0%} of its swing"
+            + ("" if y.unit else "; check its unit, which --y-unit sets")
+        )
     if swing.value < 8 * (swing.sigma or 0) or solution.rms > 0.3 * swing.value:
         raise InputError(f"{lacks}: nothing periodic stands out from the noise")
-    if solution.misfit > _MAX_MISFIT * swing.value:
-        raise InputError(f"{lacks}: the closest is off by {solution.misfit / swing.value:.0%} of its swing")
     if floor > peak * 10 ** (-MIN_EXTINCTION_DB / 10):
         raise InputError(
             f"{lacks}: it swings by less than {MIN_EXTINCTION_DB:g} dB; if it has an offset, give --dark"

@@ -18,6 +18,7 @@ from photonsim.errors import InputError
 _OPTICAL = re.compile(r"(?i)opt|light|laser|photo|\bpd|_pd|detect|out|trans|meter|through|drop")
 _SUFFIXES = {"mW": "mw", "mA²": "ma2", "V²": "v2"}
 _MAX_MISFIT = 0.03
+_MAX_LONE_MISFIT = 0.01
 
 
 def fit_heater(request: Request) -> Finding:
@@ -136,9 +137,10 @@ def _shift(power: Series, read: Column) -> Finding:
 def _fringe(power: Series, read: Column, dark: float | None) -> Finding:
     x, y = quantities.paired(power, quantities.light(read, dark, spectrum=False), least=LEAST_POINTS)
     found = fit_fringe(x, y)
-    if found.misfit > _MAX_MISFIT:
+    lone = found.turns_only_once(1) or found.turns_only_once(-1)  # any hump is roughly one fringe
+    if found.misfit > (_MAX_LONE_MISFIT if lone else _MAX_MISFIT):
         raise InputError(
-            f"{read} is off by {found.misfit:.0%} from sin² of the heater's power, so it is no "
+            f"{read} is off by {found.misfit:.1%} from sin² of the heater's power, so it is no "
             "interferometer's light; for a ring, give its resonance wavelength at each setting"
         )
     suffix = _SUFFIXES[x.unit]
@@ -148,4 +150,8 @@ def _fringe(power: Series, read: Column, dark: float | None) -> Finding:
         "extinction_db": found.extinction_db,
     }
     notes = (*quantities.notes_of(x, y), *found.solution.notes)
+    if lone:
+        notes += (
+            "The light turns only once, so the period rests on its being sin²; a wider sweep shows it.",
+        )
     return Finding(figures, (found.trace,), notes, columns={"x": x.name, "y": y.name})

@@ -7,13 +7,14 @@ import numpy as np
 from photonsim.calibration.fits import quantities
 from photonsim.calibration.fits.choosing import Request, is_plain_sweep
 from photonsim.calibration.fits.curve import measured_curve
-from photonsim.calibration.fits.fringes import LEAST_POINTS, fit_fringe
+from photonsim.calibration.fits.fringes import LEAST_POINTS, Fringe, fit_fringe
 from photonsim.calibration.fits.result import Finding
 from photonsim.calibration.labfiles.column import Column
 from photonsim.errors import InputError
 
 MAX_MISFIT = 0.01  # rms, over the swing; beyond it the measured curve is used
 _MOST_V = 150
+_MOST_CLIPPED = 0.08  # of the readings; rounding to two digits makes 5% of them alike
 
 
 def fit_mzm(request: Request) -> Finding:
@@ -41,10 +42,18 @@ def fit_mzm(request: Request) -> Finding:
             notes.append(
                 f"The sweep is not sin²: the closest is off by {found.misfit:.1%} of its swing, rms."
             )
+            if request.curve is None:
+                _check_shape(found)
         if request.curve or (request.curve is None and found.misfit > MAX_MISFIT):
+            whole = found.half_period.value
             found, curve, note = measured_curve(found)
             order = 0
             notes.append(note)
+            if whole < found.scale * 0.8 and abs(found.half_period.value / whole - 1) > 0.01:
+                notes.append(
+                    f"Over the whole sweep, half a period is {whole:.4g} V. If the laser's power drifted or "
+                    "the detector saturated, that is the better V_π, and --no-curve gives it."
+                )
         figures = {
             "v_pi_v": found.half_period,
             "v_null_v": found.null(order),
@@ -56,3 +65,18 @@ def fit_mzm(request: Request) -> Finding:
         return Finding(figures, (found.trace,), all_notes, curve, {"x": x.name, "y": y.name})
 
     return request.only_fit(request.lit(column, spectrum=False), fit, "the modulator's light")
+
+
+def _check_shape(found: Fringe) -> None:
+    """Whether a sweep that is not sin² is still a modulator's own curve."""
+    light = found.y.values
+    if (light == light.max()).mean() > _MOST_CLIPPED:
+        raise InputError(
+            f"'{found.y.name}' is clipped at its top, as by a saturated detector; measure with less light, "
+            "or give --no-curve for the period alone"
+        )
+    if found.turns_only_once(1):
+        raise InputError(
+            f"'{found.y.name}' is one bump that is not sin², and shows no null beyond which it rises again; "
+            "sweep further, or give --curve or --no-curve if it is a modulator's"
+        )

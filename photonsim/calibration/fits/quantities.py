@@ -12,7 +12,10 @@ from photonsim.errors import InputError
 
 BASE_UNITS: dict[Quantity, str] = {"wavelength": "nm", "power": "mW", "voltage": "V", "current": "mA"}
 _BAND_NM = (200, 20_000)
+_LIGHT_THZ = (100, 300)
 _DETECTOR_RANGE_V = 12  # a negative number beyond this is in decibels
+_LOSS = re.compile(r"(?i)loss|insertion|atten|(?<![a-z])il(?![a-z])")
+_NO_LOSS = re.compile(r"(?i)trans|gain|power|s21|level|intens|signal")
 
 
 class Series(NamedTuple):
@@ -43,7 +46,7 @@ def wavelength(column: Column) -> Series:
     """In nm. Light's wavelength tells its own unit, so a header need not."""
     values, unit, middle = column.readings(), column.unit, float(np.median(column.known))
     notes = ()
-    if unit is None and re.search(r"(?i)freq", column.name):
+    if unit is None and (re.search(r"(?i)freq", column.name) or _LIGHT_THZ[0] < middle < _LIGHT_THZ[1]):
         raise InputError(f"{column} states no unit; put one in its header, or give --x-unit, such as THz")
     if unit is None:
         scales = {"nm": 1.0, "µm": 1e3, "m": 1e9}
@@ -65,6 +68,9 @@ def light(column: Column, dark: float | None, *, spectrum: bool) -> Series:
     """Linear and positive, from decibels, a power, or a detector's voltage or current of either sign."""
     values, unit, notes = column.readings(), column.unit, []
     low, middle, high = np.percentile(column.known, [1, 50, 99])
+    if _is_loss(column):
+        values = 1 / _linear(column) - (0 if dark is None else 10 ** (-dark / 10))
+        return Series(column.name, values, "", (f"{column} is a loss in dB, so more of it is less light.",))
     if unit is None and middle < 0 and dark is None:
         if low > -_DETECTOR_RANGE_V and not spectrum:
             raise InputError(
@@ -77,9 +83,7 @@ def light(column: Column, dark: float | None, *, spectrum: bool) -> Series:
     elif unit.quantity not in ("power", "ratio", "voltage", "current"):
         raise InputError(f"{column} is in {unit.symbol}, which is no measure of light")
     elif unit.decibels:
-        loss = middle > 0 and unit.symbol == "dB" and re.search(r"(?i)loss|atten|\bil\b", column.name)
-        values = _linear(column) ** (-1 if loss else 1) - (0 if dark is None else 10 ** (dark / 10))
-        notes += [f"{column} is a loss, so more of it is less light."] if loss else []
+        values = _linear(column) - (0 if dark is None else 10 ** (dark / 10))
         return Series(column.name, values * unit.scale, BASE_UNITS.get(unit.quantity, ""), tuple(notes))
     elif unit.quantity in ("voltage", "current") and dark is None:
         notes.append(f"{column} is taken to read 0 in the dark; if it does not, give --dark.")
@@ -87,11 +91,37 @@ def light(column: Column, dark: float | None, *, spectrum: bool) -> Series:
     if min(high - zero, zero - low) > 0.25 * (high - low):
         raise InputError(
             f"{column} swings to both sides of {zero:g}, so that is not its reading in the dark; give --dark"
+            + ("" if unit else ", or --y-unit dBm if it is in decibels")
         )
     if inverted := zero - low > high - zero:
         notes.append(f"{column} falls as the light rises.")
     values = (zero - values if inverted else values - zero) * (unit.scale if unit else 1)
     return Series(column.name, values, BASE_UNITS.get(unit.quantity, "") if unit else "", tuple(notes))
+
+
+def _is_loss(column: Column) -> bool:
+    """A dip in a loss has a peak's very shape, so only the header or the user can tell them apart."""
+    symbol, name = column.unit and column.unit.symbol, column.name.split(".")[-1]
+    if symbol not in (None, "dB"):
+        return symbol == "dB-loss"
+    if _LOSS.search(name) and np.median(column.known) > 0 and np.ptp(column.known) > (symbol is None):
+        return True
+    if symbol and column.known.min() > 0 and not _NO_LOSS.search(name):
+        raise InputError(
+            f"{column} is above 0 dB throughout, so it may be a loss; give --y-unit dB-loss if more of it "
+            "is less light, or else --y-unit dBm"
+        )
+    return False
+
+
+def other_reading(column: Column) -> str | None:
+    """The unit that a column of light without one could have, apart from the one that `light` takes."""
+    if column.unit or _is_loss(column):
+        return None
+    low, middle, high = np.percentile(column.known, [0, 50, 100])
+    if middle < 0:
+        return "V" if low > -_DETECTOR_RANGE_V else None
+    return "dBm" if high - low > 3 and high < 60 else None
 
 
 def _linear(column: Column) -> Reals:

@@ -26,6 +26,8 @@ from photonsim.errors import InputError
 
 MIN_FINESSE = 2.0
 _LEAST_POINTS = 20
+_FEW_RINGS = 4
+_LOOSE = 0.05  # the uncertainty of a linewidth, over it
 _DIPS, _PEAKS = -1, 1
 
 
@@ -73,7 +75,9 @@ def fit_ring(request: Request) -> Finding:
         near_nm = request.near_nm
         chosen = min(found, key=lambda f: abs(f.centre_nm - near_nm)) if near_nm else brightest(found)
         partners = [
-            other for other in drops if sign == _DIPS and _peaks_alone(resonances(other)[1], chosen, found)
+            other
+            for other in drops
+            if other.name != port.name and sign == _DIPS and _peaks_alone(resonances(other)[1], chosen, found)
         ]
         x, *lights = series(port, *partners[:1])
         roles = dict(zip(("through", "drop")[sign == _PEAKS :], lights, strict=False))
@@ -124,22 +128,43 @@ def _fit(x: Series, roles: dict[str, Series], chosen: Feature, found: list[Featu
     centres = list(map(centre_of, orders, rough))
     resonance = fit_resonance(x, through, drop, chosen, found, fsr and fsr.value)
     fsr = _fsr(resonance.centre_nm, centres) if orders else None
-    figures, notes = _figures(resonance, fsr), []
+    figures, notes = _figures(resonance, fsr), _repeats(x, resonance)
+    rings = len(found)
+    if fsr is not None:
+        rings = sum(0 <= f.centre_nm - min(chosen, *orders).centre_nm < 0.97 * fsr.value for f in found)
+    if rings > _FEW_RINGS and (resonance.linewidth_nm.sigma or 0) > _LOOSE * resonance.linewidth_nm.value:
+        raise InputError(
+            f"'{first.name}' has {len(found)} uneven {'dips' if through else 'peaks'}, and the one at "
+            f"{chosen.centre_nm:.3f} nm is only roughly a resonance; that is how smoothed noise looks"
+        )
     if fsr is None:
         notes.append("The sweep does not hold this ring's next resonance, so it gives no FSR.")
     elif figures["finesse"].value < MIN_FINESSE:
         raise InputError(
             f"'{first.name}' shows no resonance, only fringes like an interferometer's; try `fit mzi`"
         )
-    elif (
-        rings := sum(0 <= f.centre_nm - min(chosen, *orders).centre_nm < 0.97 * fsr.value for f in found)
-    ) > 1:
+    elif rings > 1:
         notes.append(f"The spectrum has {rings} resonances in each FSR, as from several rings on one bus.")
     elif len(found) == 2:
         notes.append("The FSR takes the sweep's two resonances to be of one ring.")
     columns = {"x": x.name, **{role: port.name for role, port in roles.items()}}
     all_notes = (*quantities.notes_of(x, *roles.values()), *resonance.notes, *notes)
     return Finding(figures, resonance.traces, all_notes, columns=columns)
+
+
+def _repeats(x: Series, resonance: Resonance) -> list[str]:
+    """Readings that share a wavelength come of rounding, or of several sweeps in one column."""
+    distinct = np.unique(x.values)
+    if len(distinct) > 0.75 * len(x.values):
+        return []
+    if (step := float(np.median(np.diff(distinct)))) > resonance.linewidth_nm.value / 6:
+        raise InputError(
+            f"'{x.name}' repeats its values, as if rounded to {step:.2g} nm, which blurs the resonance; "
+            "save it with more digits"
+        )
+    return [
+        "Wavelengths repeat. If these are several sweeps, any shift between them lowers Q and the extinction."
+    ]
 
 
 def _fsr(centre: Estimate, orders: list[Estimate]) -> Estimate:

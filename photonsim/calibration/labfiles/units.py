@@ -36,6 +36,7 @@ _ALL = [
     Unit("dBm", "power"),
     Unit("dBW", "power", 1e3),
     Unit("dB", "ratio"),
+    Unit("dB-loss", "ratio"),
     Unit("%", "ratio", 0.01),
     Unit("linear", "ratio"),
     Unit("Hz", "frequency", 1e-9),
@@ -44,6 +45,7 @@ _ALL = [
     *(Unit(symbol, "other") for symbol in ("°C", "K", "Ω", "rad", "deg")),
 ]
 _WORDS = {
+    r"^dbm ?/.*": "dbm",
     r"micron": "um",
     r"milli": "m",
     r"micro": "u",
@@ -87,6 +89,9 @@ def unit_in(header: str) -> Unit | None:
     last = re.split(r"[\s_/,.:-]+", name)[-1]
     if not (unit := unit_named(last)) and (camel := re.search(r"[a-z](dBm?|[A-Z][a-zA-Z]{1,2})$", last)):
         unit = unit_named(camel[1])
+    # As in `Power_dBm_ch1`. A struct's name is no part of it, nor is a condition such as `at 5 mW`.
+    if not unit and (inner := re.search(r"\D[\s_](dBm?|[muµμn][WVA])[\s_]", name.split(".")[-1])):
+        unit = unit_named(inner[1])
     # In `channel_a`, `Port A` and `pd_m`, the letter is more likely a label than amperes or metres.
     if unit and unit.symbol in ("A", "m", "s", "K", "°C") and len(last) == 1:
         return unit if re.search(r"(?i)curr|^i[\s_/]|wave|lambda|wl|time|temp", name) else None
