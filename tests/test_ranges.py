@@ -39,7 +39,7 @@ def test_a_noisy_chip_clips_an_outlying_weight():
     model, x = nn.Linear(4096, 4), torch.rand(64, 4096)
     model.weight.data[:, 0] = 0.3
     chip = BANK16.override({"laser.power_mw": 1})
-    errors = [(ps.compile(model, c, x)(x) - model(x)).std() for c in (chip, chip.without("weights"))]
+    errors = [(ps.compile(model, c, x)(x) - model(x)).std() for c in (chip, chip.only("thermal", "shot"))]
     assert errors[0] < 0.7 * errors[1]
 
 
@@ -122,3 +122,16 @@ def test_an_outlier_leaves_no_lasting_mark():
     for _ in range(130):
         sim(torch.rand(16, 32))
     assert ranges_of(sim)[0].input < 1.1
+
+
+@pytest.mark.parametrize("on_bench", [False, True])
+def test_ranges_hold_what_a_die_far_from_its_twin_really_gives(on_bench):
+    model, x = two_layers()
+    die = BANK16.override({"drift.offset_k": 5}).fabricate(0)
+    sim = ps.compile(model, ps.SimulatedBench(die) if on_bench else die, x, twin=die.twin()).eval()
+    if on_bench:
+        ps.fit_ranges(sim, x)
+    assert sim[:2](x).max() > 1.5 * model[:2](x).max()
+    sim(x)
+    for layer in ps.summary(sim).layers:
+        assert max(layer.clipped_inputs, layer.clipped_sums) < 0.03

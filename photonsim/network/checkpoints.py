@@ -4,11 +4,9 @@ With fresh noise, gradients would belong to a pass that never took place. Torch 
 checkpoints in progress are found on the call stack, and the function that each will run again is wrapped.
 """
 
-import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -33,7 +31,7 @@ class Recomputation:
 
     def remember(self, layer: PhotonicLayer) -> None:
         """Just after a call of `layer`."""
-        again = _copied(layer)
+        again = layer.copied()
         again.tally.calls -= 1
         again.state.recent_clipping = 0.0  # it would widen the ADC's range
         self._calls.append(again)
@@ -46,19 +44,13 @@ class Recomputation:
             _replaying.reset(token)
 
 
-def _copied(layer: PhotonicLayer) -> PhotonicLayer:
-    other = copy.copy(layer)
-    other.state, other.tally = replace(layer.state), replace(layer.tally)
-    return other
-
-
 def as_first_called(layer: PhotonicLayer) -> PhotonicLayer:
     """`layer`, or during a recomputation a stand-in that repeats its earlier call and leaves it alone."""
     if (calls := _replaying.get()) is None:
         return layer
     if (earlier := next(calls, None)) is None or earlier.name != layer.name:
         raise RuntimeError(f"a checkpointed function called {layer.name} out of turn when it was run again")
-    return _copied(earlier)
+    return earlier.copied()
 
 
 def in_progress(resume: Resume) -> list[Recomputation]:

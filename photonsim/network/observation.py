@@ -1,11 +1,13 @@
 """Watching one digital pass of a compiled model: what each layer is given, and what stays off the chip."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from photonsim.errors import InputError
 from photonsim.network.digital import MacCounter
@@ -112,25 +114,27 @@ class _Observer(Interceptor):
         return self.runtime.hardware.believed_activations
 
 
-def observe(runtime: Runtime, inputs: Inputs) -> Observation:
-    """Run the model as deployed, in `eval()`. Its modes and buffers and torch's generator are left alone."""
-    model, observer = runtime.root, _Observer(runtime, inputs)
+@contextmanager
+def as_deployed(model: nn.Module) -> Iterator[None]:
+    """In `eval()`, with no gradients. The model's modes and buffers and torch's generator are left alone."""
     modes = {module: module.training for module in model.modules()}
-    args, kwargs = inputs.suited_to(model)
     try:
         for module in modes:
             module.training = False
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.random.fork_rng(devices=[]),
-            MacCounter(Origins(model, runtime.names.stored), observer.count),
-        ):
-            observer.run(model, *args, **kwargs)
-    except (RuntimeError, TypeError, IndexError, AssertionError) as error:
-        raise InputError(f"the model cannot take inputs of shape {inputs.shapes}: {error}") from error
+        with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def observe(runtime: Runtime, inputs: Inputs) -> Observation:
+    model, observer = runtime.root, _Observer(runtime, inputs)
+    args, kwargs = inputs.suited_to(model)
+    try:
+        with as_deployed(model), MacCounter(Origins(model, runtime.names.stored), observer.count):
+            observer.run(model, *args, **kwargs)
+    except (RuntimeError, TypeError, IndexError, AssertionError) as error:
+        raise InputError(f"the model cannot take inputs of shape {inputs.shapes}: {error}") from error
     observer.origins.keep_attributes()
     return observer.observation

@@ -7,20 +7,25 @@ from torch import nn
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import runtime_of
 from photonsim.network.observation import observe
+from photonsim.network.rehearsal import rehearse
 from photonsim.network.runtime import Runtime
 
 
 def fit_ranges(sim: nn.Module, inputs: Any) -> None:
     """Fit a compiled model's ranges afresh, to its present weights and a typical batch, as `compile` does."""
-    refit(runtime_of(sim, settled=False), Inputs.of(inputs))
+    refit(runtime_of(sim, settled=False), Inputs.of(inputs), use_bench=True)
 
 
-def refit(runtime: Runtime, inputs: Inputs) -> None:
+def refit(runtime: Runtime, inputs: Inputs, use_bench: bool = False) -> None:
+    """A bench is sent the inputs only with `use_bench`, since that takes its time."""
     runtime.observation, runtime.inputs = observe(runtime, inputs), inputs
     for name, use in runtime.observation.uses.items():
         layer = runtime.layer(name)
         layer.state.dropout_gain = use.dropout_gain
         layer.fit_ranges(use.seen, use.weights)
+    far = runtime.hardware.far_from_twin
+    if inputs.informative and (use_bench if far is None else far):
+        rehearse(runtime)
     runtime.fitted_to = runtime.fingerprint()
     runtime.pending = None if inputs.informative else settle
 
@@ -36,4 +41,4 @@ def settle(runtime: Runtime, coming: Inputs | None) -> None:
     if runtime.pending and coming is not None and coming.informative:
         refit(runtime, coming.copied())
     elif runtime.fingerprint() != runtime.fitted_to:
-        refit(runtime, runtime.inputs)
+        refit(runtime, runtime.inputs, use_bench=True)

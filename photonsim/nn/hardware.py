@@ -17,6 +17,8 @@ from photonsim.kernels.job import Optics, Reading, Scaling, Windows
 from photonsim.nn.modulated import Activations
 from photonsim.nn.program import Program
 
+_FAR = 0.03  # rms error of a weight
+
 
 class Hardware(ABC):
     """`chip` holds the figures in force, and `twin` all that the layers may know of the devices.
@@ -69,18 +71,20 @@ class Hardware(ABC):
     @cached_property
     def weight_error(self) -> float:
         """The rms error of a weight on a typical die of this chip, calibrated if the twin is."""
-        bank = self.chip.bank
-        shape = (-(-1024 // (bank.outputs * bank.inputs)), bank.outputs, bank.inputs)
-        weights = (
-            torch.rand(shape, generator=streams.generator("typical weights"), dtype=torch.float32) * 2 - 1
-        )
         typical = self.chip.without("drift").fabricate(streams.key("typical die"))
-        return float(
-            (typical.realize(weights, None if self.calibrated else self.chip) - weights)
-            .square()
-            .mean()
-            .sqrt()
-        )
+        return _weight_error(typical, None if self.calibrated else self.chip)
+
+    @property
+    def far_from_twin(self) -> bool | None:
+        """Whether weights come out so wrong that activations may; None if it takes light to find out."""
+        return None
+
+
+def _weight_error(die: Die, twin: Die | Chip | None) -> float:
+    bank = die.chip.bank
+    shape = (-(-1024 // (bank.outputs * bank.inputs)), bank.outputs, bank.inputs)
+    weights = torch.rand(shape, generator=streams.generator("typical weights"), dtype=torch.float32) * 2 - 1
+    return float((replace(die).realize(weights, twin) - weights).square().mean().sqrt())
 
 
 class DieHardware(Hardware):
@@ -91,12 +95,17 @@ class DieHardware(Hardware):
         # Currents are read in the twin's unit, so a laser that has sagged since calibration loses gain.
         self._brightness = link.unit_current_a(die.chip) / link.unit_current_a(twin.chip)
         self.die, self.exact = die, die.flawless and twin.flawless and self._brightness == 1
-        self.activations = Activations(die, twin)
+        # A bench does not show the activation modulators, so a fitted twin leaves them to their bias control.
+        self.activations = Activations(die, die.twin() if twin.fitted else twin)
         self._modulation = modulation_errors(die, twin)
         # Tiles that take the same inputs may share one draw of RIN, but not where RIN leads the noise.
         rin = self.noise.rin * self.chip.bank.inputs * self.chip.bank.weight_range**2 / 3
         self._shared_light = self.chip.cores == 1 and rin <= self.noise.dark / 2
         self._idle_level = float(self._modulation[..., :1].mean().nan_to_num())
+
+    @property
+    def far_from_twin(self) -> bool:
+        return not self.exact and (self._brightness > 1 + _FAR or _weight_error(self.die, self.twin) > _FAR)
 
     @property
     def target(self) -> Die:

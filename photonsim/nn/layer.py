@@ -1,8 +1,9 @@
 """One weight matrix on the chip: its ranges, its programming, and its passes through the hardware."""
 
+import copy
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.distributed as dist
@@ -76,6 +77,12 @@ class PhotonicLayer:
             return geometry.exact(x, weight, bias)
         output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
         return output
+
+    def copied(self) -> "PhotonicLayer":
+        """A stand-in on the same hardware, whose calls leave this layer as it is."""
+        other = copy.copy(self)
+        other.state, other.tally = replace(self.state), replace(self.tally)
+        return other
 
     def reconnect(self, hardware: Hardware, seed: int | None) -> None:
         self.hardware, self.controls, self.program, self.state.fingerprint = hardware, None, None, None
