@@ -188,3 +188,25 @@ def test_an_interrupted_run_equals_an_unbroken_one(tmp_path, run, preset, option
     assert torch.equal(resumed(samples.inputs), unbroken(samples.inputs))
     with pytest.raises(ps.InputError, match="belongs to a run with other"):
         run(*given, **options, seed=1, checkpoint=Checkpoint(tmp_path / "run"))
+
+
+@pytest.mark.parametrize("change", ["activation", "dropout", "aware", "twin", "time", "test", "angles"])
+def test_a_checkpoint_serves_only_its_own_run(tmp_path, change):
+    model, samples = problem()
+    die = BANK16.fabricate(0)
+    run = train_in_situ if change in ("twin", "time") else train_ex_situ
+    given = {"hardware": die, "samples": samples, "recipe": Recipe(steps=2), "test": samples}
+    run(model, **given, checkpoint=Checkpoint(tmp_path / "run", 0))
+    if change == "activation":
+        model[1] = nn.ReLU()
+    if change == "dropout":
+        model[2].p = 0.5
+    given |= {
+        "aware": {"aware": "twin"},
+        "twin": {"twin": BANK16},
+        "time": {"hardware": die.after(3600)},
+        "test": {"test": samples[:10]},
+        "angles": {"angles": True},
+    }.get(change, {})
+    with pytest.raises(ps.InputError, match="belongs to a run with other"):
+        run(model, **given, checkpoint=Checkpoint(tmp_path / "run"))

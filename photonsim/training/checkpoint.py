@@ -41,6 +41,7 @@ class Checkpoint:
             raise InputError(f"{self.path}: not a checkpoint of format version {FORMAT_VERSION}")
         if state["run"] != run:
             raise InputError(
-                f"{self.path}: belongs to a run with other initial weights, data, recipe, method or seed"
+                f"{self.path}: belongs to a run with other layers, initial weights, data, recipe, method, "
+                "hardware or seed; delete it, or choose another file"
             )
         return state

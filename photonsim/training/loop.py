@@ -10,8 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from photonsim.chip.die import Die
 from photonsim.kernels import streams
+from photonsim.network.interception import is_compiled, runtime_of
 from photonsim.network.runtime import fingerprint
+from photonsim.nn.hardware import Hardware
 from photonsim.training.alignment import angle_deg
 from photonsim.training.checkpoint import Checkpoint
 from photonsim.training.evaluation import evaluate
@@ -46,7 +49,7 @@ def train(
     steps, method = recipe.total_steps(len(samples)), method or Method(model)
     scored = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
     optimizer = recipe.build_optimizer(model.parameters())
-    run = 0 if checkpoint is None else _identity(method, samples, recipe, seed)
+    run = 0 if checkpoint is None else _identity(method, [samples, test], recipe, seed, bool(true_gradient))
 
     def loss_of(batch: Samples, network: nn.Module) -> torch.Tensor:
         return nn.functional.cross_entropy(network(batch.inputs), batch.labels) + penalty()
@@ -84,9 +87,25 @@ def train(
     return history
 
 
-def _identity(method: Method, samples: Samples, recipe: Recipe, seed: int) -> int:
-    tensors = {**dict(method.model.named_parameters()), " inputs": samples.inputs, " labels": samples.labels}
-    return streams.key(fingerprint(tensors), recipe.model_dump_json(), seed, method.description)
+def _identity(method: Method, data: list[Samples | None], recipe: Recipe, seed: int, angles: bool) -> int:
+    model = method.model
+    return streams.key(
+        model,  # as it prints, since the weights alone do not tell one activation or dropout from another
+        fingerprint(dict(model.named_parameters())),
+        [None if part is None else fingerprint(vars(part)) for part in data],
+        _hardware(runtime_of(model).hardware) if is_compiled(model) else None,
+        *(recipe.model_dump_json(), seed, method.description, angles),
+    )
+
+
+def _hardware(hardware: Hardware) -> list[object]:
+    """A bench's clock goes on between two tries, and a real one never calibrates to the same twin twice."""
+    dies = [] if (die := hardware.simulated_die) is None else [die, hardware.twin]
+    return [
+        hardware.target.time_s if isinstance(hardware.target, Die) else "bench",
+        *(die.chip.model_dump_json(exclude={"name", "description"}) for die in dies),
+        *(fingerprint(dict(die.deviations)) for die in dies),
+    ]
 
 
 def _state(history: History, method: Method, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
