@@ -339,3 +339,20 @@ def test_the_command_resumes_reports_refits_and_recalibrates(tmp_path, monkeypat
     assert run("--bench lab.yaml --twin b --out b --overwrite", die.chip.fabricate(1))[0] == 1
     for wrong in ("--out c", "--bench lab.yaml --out c", "--refit a --twin b --out c", "--refit a --out ."):
         assert run(wrong)[0] == 2
+
+
+@pytest.mark.parametrize("preset", ["bank16", "mrr4"])
+@pytest.mark.parametrize("extinction_db", [12, 20, 30])
+def test_extinction_is_measured(preset, extinction_db):
+    chip = ps.Chip.load(preset)
+    die = chip.override({"modulator.extinction_db": extinction_db}).fabricate(3)
+    twin = ps.calibrate(ps.SimulatedBench(die), chip)
+    assert twin.chip.modulator.extinction_db == pytest.approx(extinction_db, abs=0.2)
+
+
+def test_a_fitted_twin_serves_an_mzm_network_as_well_as_the_default_one():
+    die = ps.Chip.load("bank16").only("modulator", "weights", "calibration").fabricate(3)
+    model, x = ps.init.variance_preserving_(ps.models.mlp([16, 16, 16, 8])), torch.rand(256, 16)
+    twins = ps.calibrate(ps.SimulatedBench(die), die.chip), None
+    fitted, default = ((ps.compile(model, die, x, twin=twin)(x) - model(x)).norm() for twin in twins)
+    assert fitted < default

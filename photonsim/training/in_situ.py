@@ -82,7 +82,13 @@ class InSitu(Method):
 
     def state(self) -> dict[str, Any]:
         twin = self._runtime.hardware.twin
-        saved_twin = [twin.chip.model_dump(mode="json"), dict(twin.deviations), twin.seed, twin.time_s]
+        saved_twin = [
+            twin.chip.model_dump(mode="json"),
+            dict(twin.deviations),
+            twin.seed,
+            twin.time_s,
+            twin.fitted,
+        ]
         return {**super().state(), "spent": list(self._spent), "twin": saved_twin}
 
     def restore(self, state: dict[str, Any], step: int) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from photonsim.calibration.twin import modulators
 from photonsim.calibration.twin.cells import CellFitter
+from photonsim.calibration.twin.extinction import with_extinction
 from photonsim.calibration.twin.fitter import Fitter
 from photonsim.calibration.twin.result import Calibration
 from photonsim.calibration.twin.rings import RingFitter
@@ -37,6 +38,8 @@ def calibration(session: Session, chip: Chip) -> Calibration:
     session.expect(max(float((r.lit_a.amax(0) - r.lit_a.amin(0)).max()) for r in readings))
 
     readings = session.read("survey", blind("survey", plan.survey), *weight_drive(front))
+    chip = with_extinction(chip, front, readings)
+    front = replace(front, chip=chip.without("drift"))
     twin = fitter.find(front, survey := Samples.of(readings, front))
     light, tolerance = fitter.light(twin)
     if abs(light - 1) > 0.02 + 4 * tolerance:  # a loss on the way, which is no property of the weights

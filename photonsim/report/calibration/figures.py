@@ -18,8 +18,10 @@ _MOST_POINTS = 2048
 def validation(result: Calibration) -> Figure:
     figure, (scatter, cells) = panels(2, height=3)
     error = (result.measured - result.wanted).where(result.working, torch.nan)
-    every = -(-error.numel() // _MOST_POINTS) | 1  # odd, so that it does not keep to one input
-    scatter.plot(result.wanted.flatten()[::every], error.flatten()[::every], ".", color=GREEN, markersize=2.5)
+    shown = torch.arange(0, error.numel(), -(-error.numel() // _MOST_POINTS) | 1)  # odd, to meet every input
+    worst = error.flatten().abs().nan_to_num().topk(min(error.numel(), _MOST_POINTS // 32)).indices
+    shown = torch.cat([shown, worst]).unique()
+    scatter.plot(result.wanted.flatten()[shown], error.flatten()[shown], ".", color=GREEN, markersize=2.5)
     scatter.set(title="Weights that were not fitted", xlabel="wanted weight", ylabel="measured minus wanted")
     _map(cells, error.square().mean(0).sqrt(), "Rms error of each cell", signed=False)
     return figure
