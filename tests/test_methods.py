@@ -210,3 +210,10 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, change):
     }.get(change, {})
     with pytest.raises(ps.InputError, match="belongs to a run with other"):
         run(model, **given, checkpoint=Checkpoint(tmp_path / "run"))
+
+
+def test_a_recalibration_that_leaves_a_poor_twin_warns():
+    model, samples = problem()
+    chip = BANK16.override({"calibration.error_rms": 0.1})
+    with pytest.warns(UserWarning, match="recalibration: the twin predicts its die to only"):
+        train_in_situ(model, chip, samples, Recipe(steps=2), lab=Lab(recalibrate_every=1))

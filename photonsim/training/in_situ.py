@@ -1,5 +1,6 @@
 """Training with the chip in the loop: its methods, its clock, and recalibration as it drifts."""
 
+import warnings
 from typing import Any, Literal
 
 from pydantic import Field
@@ -69,6 +70,8 @@ class InSitu(Method):
             result, target = characterize(bench, hardware.twin), bench.die
         else:
             result = characterize(target, hardware.twin)
+        for warning in result.warnings:
+            warnings.warn(f"recalibration: {warning}", stacklevel=1)
         self._runtime.use(connect(target, result.twin, self._seed))
         chip, settings = hardware.datasheet, sum(result.settings.values())
         heat_mw = heater_mw(result.twin, result.twin.solve(result.wanted[:1]))
