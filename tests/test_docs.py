@@ -21,7 +21,17 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/chips.md", "docs/models.md", "docs/resuming.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/chips.md",
+        "docs/models.md",
+        "docs/resuming.md",
+        "docs/training.md",
+        "docs/initialization.md",
+    ],
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
