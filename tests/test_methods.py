@@ -212,8 +212,10 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, change):
         run(model, **given, checkpoint=Checkpoint(tmp_path / "run"))
 
 
-def test_a_recalibration_that_leaves_a_poor_twin_warns():
+def test_a_twin_that_recalibration_cannot_mend_is_fitted_afresh():
     model, samples = problem()
     chip = BANK16.override({"calibration.error_rms": 0.1})
-    with pytest.warns(UserWarning, match="recalibration: the twin predicts its die to only"):
-        train_in_situ(model, chip, samples, Recipe(steps=2), lab=Lab(recalibrate_every=1))
+    recipe, wanted = Recipe(steps=2, learning_rate=1e-9), model.eval()(samples.inputs)
+    sims = (train_in_situ(model, chip, samples, recipe, lab=Lab(recalibrate_every=n))[0] for n in (None, 1))
+    before, after = ((sim(samples.inputs) - wanted).norm() for sim in sims)
+    assert after < 0.4 * before

@@ -64,21 +64,26 @@ class InSitu(Method):
     def _recalibrate(self, step: int) -> None:
         """Through a bench, as a laboratory would: a simulated die is put on one for the purpose."""
         hardware = self._runtime.hardware
-        target = hardware.target
-        if isinstance(target, Die):
-            bench = SimulatedBench(target, streams.key("recalibration", self._seed, step))
-            result, target = characterize(bench, hardware.twin), bench.die
-        else:
-            result = characterize(target, hardware.twin)
+        target, chip = hardware.target, hardware.datasheet
+        noise = streams.key("recalibration", self._seed, step)
+        bench = SimulatedBench(target, noise) if isinstance(target, Die) else target
+        for start in (hardware.twin, chip):  # a twin that a few settings cannot mend is fitted afresh
+            result = characterize(bench, start)
+            settings, heat_mw = (
+                sum(result.settings.values()),
+                heater_mw(result.twin, result.twin.solve(result.wanted[:1])),
+            )
+            cost = energy.cost(
+                chip, tiles=chip.cores, vectors=result.symbols, loadings=settings, heater_mw=heat_mw
+            )
+            self._spent += Spent(chip.cores * result.symbols, chip.cores * settings, cost.energy_j)
+            if result.passed:
+                break
         for warning in result.warnings:
             warnings.warn(f"recalibration: {warning}", stacklevel=1)
+        if bench is not target and isinstance(bench, SimulatedBench):
+            target = bench.die
         self._runtime.use(connect(target, result.twin, self._seed))
-        chip, settings = hardware.datasheet, sum(result.settings.values())
-        heat_mw = heater_mw(result.twin, result.twin.solve(result.wanted[:1]))
-        cost = energy.cost(
-            chip, tiles=chip.cores, vectors=result.symbols, loadings=settings, heater_mw=heat_mw
-        )
-        self._spent += Spent(chip.cores * result.symbols, chip.cores * settings, cost.energy_j)
 
     def spent(self) -> Spent:
         return self._spent
