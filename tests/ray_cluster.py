@@ -10,6 +10,7 @@ ON_LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address with a socket toward an outside host
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
+    "RAY_py_gcs_connect_timeout_s": "120",  # a busy machine starts the head slowly
     "RAY_AUTH_MODE": "disabled",
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from photonsim.report.style import COLOURS, MARKERS, legend_above, literal, panels
 from photonsim.studies import Arm, StudyResult, focus
@@ -18,6 +18,7 @@ COSTS = {
     "energy_j": "Energy (J)",
     "bench_time_s": "Bench time (s)",
 }
+_UNITS = {"energy_j": "J", "bench_time_s": "s"}
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -71,7 +72,10 @@ def against_cost(result: StudyResult) -> Figure:
                     panel, spent, [[100 - h.curve[step].error_pct for step in steps] for h in histories], look
                 )
                 panel.set_xscale("log")
-                panel.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(0.5, 0)))
+        low, high = panel.get_xlim()
+        if panel.get_xscale() == "log" and high < 100 * low:  # the decades alone are too few
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.xaxis.set(major_formatter=EngFormatter(_UNITS.get(cost, "")), minor_formatter=NullFormatter())
         panel.set(xlabel=label, ylabel="Test accuracy (%)")
         panel.set_ylim(top=min(100, panel.get_ylim()[1]))
     legend_above(figure)

@@ -63,7 +63,7 @@ def learning_curves(result: StudyResult) -> Figure:
     for panel, arm in zip(axes, cases, strict=True):
         draw_curves(panel, result, arm, "error_pct")
         panel.set(
-            title=literal(f"{training_label(arm.training)}, {place(study, arm)}"), ylabel="Test error (%)"
+            title=literal(f"{training_label(arm.training)},\n{place(study, arm)}"), ylabel="Test error (%)"
         )
         panel.set_ylim(0, 100)
     legend_above(figure)
