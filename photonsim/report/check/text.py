@@ -58,10 +58,9 @@ def finding(result: CheckResult) -> str:
 
 def change(result: CheckResult, trial: Trial) -> str:
     if names := trial.digital_layers:
-        moved = sum(layer.macs for layer in result.layers if layer.name in names) / (
-            result.photonic_macs or 1
-        )
-        return f"keep layer{'s' * (len(names) > 1)} {' and '.join(names)} digital ({moved:.1%} of the chip's MACs)"
+        macs = sum(layer.macs for layer in result.layers if layer.name in names)
+        layers = f"layer{'s' * (len(names) > 1)} {' and '.join(names)}"
+        return f"keep {layers} digital ({macs / (result.photonic_macs or 1):.1%} of the chip's MACs)"
     settings = ", ".join(
         f"{field}={str(value).lower() if isinstance(value, bool) else f'{value:g}'}"
         for field, value in trial.settings.items()
