@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
+torch.set_num_threads(1)  # for the fixtures of a module, which come before those of a test
+
 
 @pytest.fixture(scope="session")
 def shared_data():
@@ -13,5 +15,7 @@ def shared_data():
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_on_one_thread():
+    """Threads that wait for each other make these small tests crawl on a busy machine."""
     torch.manual_seed(0)
+    torch.set_num_threads(1)

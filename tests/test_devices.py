@@ -102,6 +102,7 @@ def test_activation(options, wanted):
 )
 @pytest.mark.parametrize(("shape", "dim"), [((2000, 37), -1), ((9, 20, 19, 23), 1), ((41,), 0), ((5, 7), 0)])
 def test_fused_activation_equals_torch(shape, dim, options):
+    torch.set_num_threads(2)
     u, grad = torch.randn(shape) * 2, torch.randn(shape)
     chip = ps.Chip.load("bank16", {"calibration.enabled": False})
     sim, results = ps.compile(ps.nn.MZM(dim=dim, **options), chip, u), []

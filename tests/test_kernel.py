@@ -33,13 +33,6 @@ def job(
     return windows, *parts
 
 
-@pytest.fixture
-def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("adc_bits", [None, 20])
 @pytest.mark.parametrize(
     "case",
@@ -75,12 +68,11 @@ def test_coarse_adc_gives_the_reference_codes():
 
 
 @pytest.mark.parametrize("samples", [1, 16, 700])
-def test_threads_change_nothing(threads, samples):
+def test_threads_change_nothing(samples):
     given = job(samples=samples, inputs=300, outputs=300)
-    threads(1)
     one = cpu.multiply(*given, 3)
     for count in (2, 3):
-        threads(count)
+        torch.set_num_threads(count)
         many = cpu.multiply(*given, 3)
         assert torch.equal(one.output, many.output)
         assert one[1:] == many[1:]

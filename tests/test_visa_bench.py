@@ -293,6 +293,7 @@ def test_a_signal_during_a_read_ends_in_the_safe_state_even_if_repeated(
     bench_file, source, meter, number, ending
 ):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray leaves a handler of its own
 
     def interrupt():
         os.kill(os.getpid(), number)

@@ -13,6 +13,7 @@ from functools import partial
 from types import FrameType, MethodType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -130,7 +131,8 @@ class Interceptor(TorchFunctionMode):
         if name is None:
             return geometry.exact(x, weight, bias)
         layer = checkpoints.as_first_called(self.runtime.layer(name))
-        output = layer(x, weight, bias, geometry, self.scopes[-1].module.training)
+        with_gradients = torch.is_grad_enabled() or bool(recomputations)  # a checkpoint takes them later
+        output = layer(x, weight, bias, geometry, self.scopes[-1].module.training, with_gradients)
         for recomputation in recomputations:
             recomputation.remember(layer)
         return output

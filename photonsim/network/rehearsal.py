@@ -32,7 +32,7 @@ class _Rehearsal(Interceptor):
             layer.fit_ranges(Seen.of(windows), matrices(weight, geometry))
         for _ in range(_TRIES):
             stand_in, ranges = layer.copied(), layer.state.ranges
-            output = stand_in(x, weight, bias, geometry, training=False)
+            output = stand_in(x, weight, bias, geometry, training=False, with_gradients=False)
             clipped = stand_in.tally.clipped_sums - layer.tally.clipped_sums
             if clipped <= (2 * ranges.adc_clipping + _OVERFLOWING) * (stand_in.tally.sums - layer.tally.sums):
                 break

@@ -71,11 +71,17 @@ class PhotonicLayer:
         return self.state.dropout_gain is not None
 
     def __call__(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, training: bool
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+        training: bool,
+        with_gradients: bool,
     ) -> Tensor:
         if not (x.numel() and weight.numel()):
             return geometry.exact(x, weight, bias)
-        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
+        output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, with_gradients)  # type: ignore[no-untyped-call]
         return output
 
     def copied(self) -> "PhotonicLayer":
