@@ -183,7 +183,7 @@ class Die:
                 or not deviations[v.name].isfinite().all()
             ):
                 raise InputError(f"{path}: {v.name} should hold finite values in the shape {v.shape}")
-        die = cls(chip, deviations, header["seed"], header["time_s"], header.get("fitted", False))
+        die = cls(chip, deviations, header["seed"], header["time_s"], header["fitted"])
         return die.override(overrides or {})
 
 

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from photonsim.errors import InputError
 from photonsim.init.tap import NORMS, WEIGHTED, tapped, unit_axis
-from photonsim.network.compile import _copied
+from photonsim.network.compile import copied_model
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Scope
 
@@ -115,4 +115,4 @@ def working_copy(model: nn.Module) -> nn.Module:
         raise InputError(
             "this model is compiled; pass the model from before ps.compile, and its chip as chip="
         )
-    return _copied(model)
+    return copied_model(model)

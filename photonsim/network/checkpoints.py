@@ -18,7 +18,7 @@ from photonsim.nn.layer import PhotonicLayer
 Function = Callable[..., Any]
 Resume = Callable[[FrameType, Function], Function]  # makes a function run as it did when called from a frame
 
-_REENTRANT, _OTHER = torchs.CheckpointFunction.forward.__code__, inspect.unwrap(torchs.checkpoint).__code__
+_REENTRANT = torchs.CheckpointFunction.forward.__code__
 _replaying: ContextVar[Iterator[PhotonicLayer] | None] = ContextVar("replaying", default=None)
 
 
@@ -62,7 +62,7 @@ def in_progress(resume: Resume) -> list[Recomputation]:
     while frame := frame and frame.f_back:
         if frame.f_code is _REENTRANT:
             holder, key = frame.f_locals["ctx"], "run_function"
-        elif frame.f_code is _OTHER and "gen" in frame.f_locals:
+        elif frame.f_globals is vars(torchs) and "gen" in frame.f_locals:  # the other kind
             holder, key = frame.f_locals["gen"].gi_frame.f_locals["new_frame"], "recompute_fn"
         else:
             continue

@@ -53,7 +53,7 @@ def compile(
         if not parameter.isfinite().all():
             raise InputError(f"the weights {name} hold NaN or infinite values")
     with torch.inference_mode(False):
-        sim = _copied(model)
+        sim = copied_model(model)
         runtime = Runtime(
             sim, connect(hardware, twin, seed), seed, _chosen(sim, digital), Inputs.of(inputs), backward
         )
@@ -91,7 +91,7 @@ def advance(sim: nn.Module, seconds: float) -> None:
     runtime_of(sim).hardware.advance(seconds)
 
 
-def _copied(model: Model) -> Model:
+def copied_model(model: Model) -> Model:
     # Pruning and the older weight norms keep a computed weight, which deepcopy would refuse.
     computed = tensors_in([value for module in model.modules() for value in vars(module).values()])
     return copy.deepcopy(
