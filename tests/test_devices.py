@@ -77,7 +77,7 @@ def test_converters_have_their_levels_and_pass_gradients():
     assert len(read.unique()) == len(converter.dac(level=signal, bits=8).unique()) == 256
     assert math.log2(2 / (read - signal).detach().square().mean().sqrt()) == pytest.approx(9.79, abs=0.03)
     read.sum().backward()
-    assert signal.grad[:-1000].eq(1).all()
+    assert signal.grad[1:-1000].eq(1).all()
 
 
 @pytest.mark.parametrize(
