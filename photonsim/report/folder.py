@@ -2,16 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from photonsim.errors import InputError
+from photonsim.errors import InputError, writing_to
 
 
 def check_folder(folder: Path, names: Iterable[str], *, overwrite: bool) -> None:
     """Raise unless files of these names can be written. It leaves nothing behind, so call it early."""
-    with _writing_to(folder):
+    with writing_to(folder):
         for path in (folder / name for name in names):
             if path.is_dir():
                 raise InputError(f"{path} is a folder, where a result's file belongs; choose another folder")
@@ -27,7 +26,7 @@ def check_folder(folder: Path, names: Iterable[str], *, overwrite: bool) -> None
 def write_files(folder: Path, files: Mapping[str, str], *, overwrite: bool) -> None:
     """Write text files by relative name. None takes its place until all have been written in full."""
     check_folder(folder, files, overwrite=overwrite)
-    with _writing_to(folder):
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
             staged = {folder / name: Path(staging, str(index)) for index, name in enumerate(files)}
@@ -36,11 +35,3 @@ def write_files(folder: Path, files: Mapping[str, str], *, overwrite: bool) -> N
                 target.parent.mkdir(parents=True, exist_ok=True)
             for target, source in staged.items():
                 source.replace(target)
-
-
-@contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write there: {error.strerror}") from None

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from photonsim.errors import InputError
+from photonsim.errors import InputError, writing_to
 from photonsim.studies.fingerprints import digest
 
 FORMAT_VERSION = 1
@@ -124,11 +124,10 @@ class Store:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except Timeout:
-            raise InputError(
-                f"{self.folder} is in use by another study; wait for it, or choose another folder"
-            ) from None
-        except OSError as error:
-            raise InputError(f"{self.folder}: cannot write there: {error.strerror}") from None
+        with writing_to(self.folder):
+            try:
+                yield
+            except Timeout:
+                raise InputError(
+                    f"{self.folder} is in use by another study; wait for it, or choose another folder"
+                ) from None

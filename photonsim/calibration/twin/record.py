@@ -1,8 +1,6 @@
 """Raw measurements: a file for each setting, written as it arrives."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,7 +10,7 @@ from photonsim import storage
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.config import validate
-from photonsim.errors import InputError
+from photonsim.errors import InputError, writing_to
 
 FORMAT_VERSION = 1
 STAGES = ("modulators", "survey", "working", "validation")
@@ -64,7 +62,7 @@ class Record:
 
     def keep_in(self, folder: Path) -> None:
         """Write what there is into a folder that is new or empty, and from now on each reading."""
-        with _writing_to(folder):
+        with writing_to(folder, "keep measurements"):
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
                 raise InputError(f"{folder} holds other files than measurements; choose an empty folder")
@@ -83,7 +81,7 @@ class Record:
 
     def _write(self, folder: Path, stage: str, index: int) -> None:
         path, tensors = _path(folder, stage, index), self.stages[stage][index]._asdict()
-        with _writing_to(folder):
+        with writing_to(folder, "keep measurements"):
             path.parent.mkdir(exist_ok=True)
             partial = path.with_suffix(".partial")
             storage.save(partial, "reading", FORMAT_VERSION, self._notes[stage][index], tensors)
@@ -96,7 +94,7 @@ class Record:
     @staticmethod
     def discard(folder: Path) -> None:
         """Remove a record's own files, and no others."""
-        with _writing_to(folder):
+        with writing_to(folder, "keep measurements"):
             for stage in filter(Path.is_dir, (folder / stage for stage in reversed(STAGES))):
                 shutil.rmtree(stage)
             for name in (_PREVIOUS, _PLAN):
@@ -122,11 +120,3 @@ class Record:
 
 def _path(folder: Path, stage: str, index: int) -> Path:
     return folder / stage / f"{index:05}.safetensors"
-
-
-@contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{folder}: cannot keep measurements there: {error.strerror}") from None
