@@ -10,7 +10,7 @@ from photonsim.chip.modulators import Modulators
 from photonsim.devices import modulator
 from photonsim.kernels import sine_squared, threads
 from photonsim.kernels.blockwise import blockwise
-from photonsim.nn.activation import drive_limits, driven
+from photonsim.nn.activation import MZM, drive_limits, driven
 
 
 class Activations:
@@ -34,6 +34,21 @@ class Activations:
             self._serving[key] = self._all._replace(v_pi_v=v_pi, v_null_v=v_null)
         light: Tensor = _Modulated.apply(batch, self._serving[key], self._believed, (rectify, saturate), dim)  # type: ignore[no-untyped-call]
         return light if batch is u else light.view(u.shape)
+
+
+class FusedMZM(MZM):
+    """An ideal MZM in one pass each way. It trains faster on a CPU, but torch cannot trace or export it."""
+
+    _IDEAL = Modulators(torch.ones(1), torch.zeros(1), None, None)
+
+    def forward(self, u: Tensor) -> Tensor:
+        if u.ndim == 4 and u.stride(1) == 1 and not u.is_contiguous():  # channels last
+            return self.forward(u.permute(0, 2, 3, 1).contiguous()).permute(0, 3, 1, 2)
+        if not threads.takes(u.detach()):
+            return super().forward(u)
+        driver, rows = (self.rectify, self.saturate), u.reshape(len(u), 1, -1)
+        light: Tensor = _Modulated.apply(rows, self._IDEAL, self._IDEAL, driver, -2)  # type: ignore[no-untyped-call]
+        return light.view(u.shape)
 
 
 class _Modulated(torch.autograd.Function):

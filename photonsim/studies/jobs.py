@@ -20,6 +20,8 @@ from torch import nn
 from photonsim.chip import Chip
 from photonsim.config import Spec
 from photonsim.init import Distribution
+from photonsim.nn import MZM
+from photonsim.nn.modulated import FusedMZM
 from photonsim.studies.architecture import Architecture, seeded
 from photonsim.studies.arms import AWARENESS, IN_SITU_RULES, INITIALIZERS, InitName, Mode, Start
 from photonsim.studies.data import Dataset
@@ -148,8 +150,7 @@ def _train(
     }
     if job.chip is None:
         assert job.recipe is not None
-        if built_in:  # faster, but a user's `view` could fail on it
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = _quickened(model) if built_in else model
         return model, train(model, data.train, job.recipe, **options)
     if job.recipe is None:
         return deploy(model, job.chip, data.train, seed=job.seed), History([], {}, False)
@@ -162,6 +163,12 @@ def _train(
         return train_ex_situ(*arguments, aware=AWARENESS[job.mode], angles=job.angles, **options)
     except Diverged as error:
         return None, error.history
+
+
+def _quickened(model: nn.Module) -> nn.Module:
+    """A built-in network that trains faster digitally. A user's `view` could fail on channels-last images."""
+    layers = [FusedMZM() if isinstance(layer, MZM) else layer for layer in model.children()]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
 @contextmanager
