@@ -79,14 +79,14 @@ def test_the_same_study_again_runs_nothing_and_changes_nothing(compare, done, tm
     assert (contents(tmp_path), len(done)) == (before, count)
 
 
-def test_one_more_value_needs_the_flag_and_runs_only_what_is_new(compare, done, tmp_path):
+def test_one_more_value_runs_only_what_is_new_and_one_fewer_needs_the_flag(compare, done, tmp_path):
     compare(sweep={"laser.power_mw": [1, 2]})
     before, more = contents(tmp_path / "results"), {"laser.power_mw": [0.5, 1, 2]}
     done.clear()
-    status, message = compare(sweep=more)
+    status, message = compare(sweep={"laser.power_mw": [0.5, 1]})
     assert (status, contents(tmp_path / "results")) == (2, before)
     assert "different study" in message and "--overwrite" in message
-    assert compare("--overwrite", sweep=more)[0] == 0
+    assert compare(sweep=more)[0] == 0
     assert sorted((o.job.chip.laser.power_mw, o.job.steps) for o in done) == [(0.5, 0), (0.5, 4)]
     compare("--out", "fresh", sweep=more)
     assert (tmp_path / "fresh/results.csv").read_text() == (tmp_path / "results/results.csv").read_text()
@@ -207,5 +207,5 @@ def test_a_folder_in_use_or_of_another_format_is_refused(compare, tmp_path):
         status, message = compare("--overwrite")
     assert status == 2 and "in use by another study" in message
     (tmp_path / "results/runs/index.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ps.InputError, match="format version 1"):
+    with pytest.raises(ps.InputError, match="version 2 of the format is from a later"):
         run_study(study(), folder="results", overwrite=True)

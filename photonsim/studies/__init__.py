@@ -3,6 +3,7 @@
 from photonsim.studies.arms import Arm
 from photonsim.studies.comparison import Difference, differences, focus
 from photonsim.studies.data import Dataset, load_data
+from photonsim.studies.finished import load_result
 from photonsim.studies.results import CasesResult, Run, StudyResult, SweepResult
 from photonsim.studies.runner import run_study
 from photonsim.studies.schema import Study
@@ -19,5 +20,6 @@ __all__ = [
     "differences",
     "focus",
     "load_data",
+    "load_result",
     "run_study",
 ]

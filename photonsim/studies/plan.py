@@ -17,8 +17,6 @@ from photonsim.studies.schema import Study
 from photonsim.studies.store import Store
 from photonsim.studies.sweep import points
 
-MAX_RUNS = 100_000
-
 
 class Plan:
     """Making one reads the data and builds the user's model, so bad input shows before any training."""
@@ -27,9 +25,6 @@ class Plan:
         self.study, self.shared = study, Shared({}, {})
         self.variants = [study.of_case(case) for case in study.cases] or [p.study for p in points(study)]
         """The study for each case or each point of the sweep."""
-        count = len(self.variants) * len(study.inits) * len(study.chips) * len(study.training)
-        if (count := count * len(study.seeds)) > MAX_RUNS:
-            raise InputError(f"study {study.name} has {count:,} runs, and the limit is {MAX_RUNS:,}")
         self._data, self._model = cache(self._load), cache(self._examine)
         with torch_threads(study.threads):
             self.runs = [dict(self._runs(variant)) for variant in self.variants]
@@ -40,8 +35,7 @@ class Plan:
         return [job.key for runs in self.runs for job in runs.values()]
 
     def store(self, folder: str | Path) -> Store:
-        fields = digest(self.study.model_dump_json())
-        return Store(Path(folder), fields, digest(fields, self.keys))
+        return Store(Path(folder), digest(self.study.model_dump_json()), self.keys)
 
     def data(self, variant: Study) -> Dataset:
         return self.shared.data[self._data(variant.data)]

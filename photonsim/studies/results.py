@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from photonsim.studies.arms import Arm
 from photonsim.studies.data import Dataset
+from photonsim.studies.fingerprints import SOFTWARE
 from photonsim.studies.probe import LayerSignal
 from photonsim.studies.schema import Study
 from photonsim.studies.sweep import shown
@@ -69,6 +70,8 @@ class StudyResult:
     study: Study
     data: DataFacts
     runs: list[Run]
+    software: str = SOFTWARE
+    """The photonsim and torch that ran it."""
 
     @property
     def arms(self) -> list[Arm]:
@@ -148,6 +151,22 @@ class SweepResult:
             for row in point.table().to_dict("records")
         ]
         return pd.DataFrame(rows)
+
+
+AnyResult = StudyResult | CasesResult | SweepResult
+
+
+def assembled(study: Study, parts: list[StudyResult]) -> AnyResult:
+    """A study's result from that of each case, or of each point of its sweep."""
+    if study.cases:
+        return CasesResult(study, {case.name: part for case, part in zip(study.cases, parts, strict=True)})
+    return SweepResult(study, parts) if study.sweep else parts[0]
+
+
+def parts_of(result: AnyResult) -> list[StudyResult]:
+    if isinstance(result, CasesResult):
+        return list(result.cases.values())
+    return result.points if isinstance(result, SweepResult) else [result]
 
 
 def _mean_angle(run: Run) -> float:

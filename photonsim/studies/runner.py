@@ -9,17 +9,16 @@ from torch import nn
 from photonsim.chip import Chip
 from photonsim.studies.arms import Arm, InitName
 from photonsim.studies.data import Dataset
+from photonsim.studies.finished import keep_result
 from photonsim.studies.jobs import Job, initialized
 from photonsim.studies.plan import Plan
 from photonsim.studies.probe import LayerSignal
-from photonsim.studies.results import CasesResult, DataFacts, Run, StudyResult, SweepResult
+from photonsim.studies.results import AnyResult, DataFacts, Run, StudyResult, assembled
 from photonsim.studies.schedule import Means, Progress, complete
 from photonsim.studies.schema import Study
 from photonsim.studies.store import Store
 from photonsim.training import History, Score
 from photonsim.training.evaluation import NO_SCORE
-
-AnyResult = StudyResult | CasesResult | SweepResult
 
 
 def run_study(
@@ -56,9 +55,7 @@ def run_plan(plan: Plan, store: Store, means: Means, on_progress: Progress | Non
     for variant, jobs in zip(plan.variants, plan.runs, strict=True):
         runs = [_stored_run(arm, job, store) for (arm, _), job in jobs.items()]
         results.append(StudyResult(variant, DataFacts.of(plan.data(variant)), runs))
-    if study.cases:
-        return CasesResult(study, {case.name: ours for case, ours in zip(study.cases, results, strict=True)})
-    return SweepResult(study, results) if study.sweep else results[0]
+    return keep_result(assembled(study, results), store.folder)
 
 
 def initial_model(

@@ -1,23 +1,27 @@
 """A study file: which networks to train, from which initial weights, on which chips."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import Field, StrictInt, ValidationInfo, field_validator, model_validator
 
 from photonsim.chip import Chip
 from photonsim.chip.chip import PRESETS as CHIP_PRESETS
 from photonsim.config import Spec, locate, merged, read_yaml, suggestion, validate
-from photonsim.errors import InputError
+from photonsim.errors import InputError, check_version
 from photonsim.init import Distribution
 from photonsim.studies.architecture import Architecture
 from photonsim.studies.arms import IN_SITU_RULES, InitName, Mode
 from photonsim.studies.data import NAMES
-from photonsim.studies.sweep import honest_name, points
+from photonsim.studies.sweep import count_points, honest_name, points
 from photonsim.training import Lab, Recipe
 
 PRESETS = Path(__file__).with_name("presets")
+FORMAT_VERSION = 1
+MAX_CHIPS = 100
+MAX_RUNS = 100_000
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 
@@ -52,7 +56,7 @@ class Case(Spec):
 class Study(Spec):
     """One run for each initializer, chip, training mode and seed. Load it with `Study.load`."""
 
-    format_version: Literal[1] = 1
+    format_version: int = FORMAT_VERSION
     name: str = "study"
     data: str = Field(default="digits", min_length=1)
     backbone: str | None = Field(default=None, pattern=r"^[\w.-]+$")
@@ -80,6 +84,14 @@ class Study(Spec):
         own = isinstance(model, str) or (isinstance(model, Mapping) and model.get("kind") == "own")
         return {"inits": ["as_built"], **fields} if own else fields
 
+    @model_validator(mode="before")
+    @classmethod
+    def _of_a_known_version(cls, fields: Any) -> Any:
+        """First, as a later version's new fields would pass for mistakes."""
+        if isinstance(fields, Mapping):
+            check_version("format_version", fields.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        return fields
+
     @field_validator("inits", "training", "seeds", "chips", "cases")
     @classmethod
     def _each_once(cls, values: Sequence[Any], info: ValidationInfo) -> Sequence[Any]:
@@ -87,7 +99,7 @@ class Study(Spec):
         if not names and info.field_name != "cases":
             raise ValueError("list at least one")
         if len(set(names)) < len(names):
-            raise ValueError(f"{next(name for name in names if names.count(name) > 1)!r} is listed twice")
+            raise ValueError(f"{Counter(names).most_common(1)[0][0]!r} is listed twice")
         return values
 
     @model_validator(mode="after")
@@ -104,6 +116,9 @@ class Study(Spec):
         if self.sweep and self.cases:
             raise ValueError("sweep: a study has either a sweep or cases, and not both")
         self._check_methods()
+        runs = len(self.inits) * len(self.chips) * len(self.training) * len(self.seeds)
+        if (runs := runs * (len(self.cases) or count_points(self))) > MAX_RUNS:
+            raise ValueError(f"it has {runs:,} runs, and the limit is {MAX_RUNS:,}")
         points(self)
         return self
 
@@ -165,6 +180,8 @@ class Study(Spec):
         path = locate(name_or_path, PRESETS, "study")
         fields = {"name": path.stem, **read_yaml(path)}
         if isinstance(chips := fields.get("chips"), list):
+            if len(chips) > MAX_CHIPS:
+                raise InputError(f"{path}: chips: it lists {len(chips):,}, and the limit is {MAX_CHIPS}")
             fields["chips"] = [_chip_fields(chip, path, index) for index, chip in enumerate(chips)]
         study, folder = validate(cls, fields, path), path.parent
         for field in [*(overrides or ()), *(["data"] if data is not None else [])]:

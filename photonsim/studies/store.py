@@ -1,20 +1,20 @@
 """A study's runs on disk, in the folder `runs` of its results. Each is a file named by its key."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from photonsim.errors import InputError, writing_to
+from photonsim.errors import InputError, check_version, reading, writing_to
+from photonsim.storage import write_whole
 from photonsim.studies.fingerprints import digest
 
 FORMAT_VERSION = 1
-_ADVICE = "choose another folder, or pass --overwrite (overwrite=True in Python), which keeps the stored runs"
+_ADVICE = "choose another folder, or pass --overwrite (overwrite=True in Python), which keeps its results"
 
 Part = Literal["record", "weights", "checkpoint"]
 
@@ -22,15 +22,19 @@ Part = Literal["record", "weights", "checkpoint"]
 class _Index(BaseModel):
     format_version: int = FORMAT_VERSION
     study: str = ""
+    """The hash of the fields of the latest study."""
+    runs: dict[str, list[str]] = {}
+    """The keys of each set of runs that was started here, by their hash. The latest comes last."""
     reports: dict[str, list[tuple[str, str]]] = {}
     """For each set of runs, the name and hash of every file that was written about it."""
 
 
 class Store:
-    """`study` and `runs` are hashes: of the study's fields, and of the keys of all its runs."""
+    """`study` is the hash of the study's fields, and `keys` are those of all its runs."""
 
-    def __init__(self, folder: Path, study: str, runs: str) -> None:
-        self.folder, self._study, self._runs, self._files = folder, study, runs, folder / "runs"
+    def __init__(self, folder: Path, study: str, keys: Iterable[str]) -> None:
+        self.folder, self._study, self._keys, self._files = folder, study, set(keys), folder / "runs"
+        self._runs = digest(sorted(self._keys))
 
     @contextmanager
     def claimed(self, report: Iterable[str] = (), *, overwrite: bool = False) -> Iterator[Self]:
@@ -42,34 +46,37 @@ class Store:
                 self._files.mkdir(parents=True, exist_ok=True)
                 lock.acquire(blocking=False)
             self._check(report, overwrite)
-            self._write("index.json", self._index().model_copy(update={"study": self._study}))
+            index = self._index()
+            index.runs.pop(self._runs, None)
+            index.study, index.runs[self._runs] = self._study, sorted(self._keys)
+            self._write("index.json", index)
             yield self
         finally:
             lock.release()
 
     def _check(self, report: list[str], overwrite: bool) -> None:
+        """A study that has all the runs of an earlier one extends it, and takes its place unasked."""
         index = self._index()
         if overwrite:
             return
-        if index.study not in ("", self._study):
+        extended = [runs for runs, keys in index.runs.items() if self._keys.issuperset(keys)]
+        if index.study not in ("", self._study) and next(reversed(index.runs), None) not in extended:
             raise InputError(f"{self.folder} holds a different study; {_ADVICE}")
         for name in report:
-            if (found := self._written(name)) and found not in index.reports.get(self._runs, ()):
-                stale = any(found in files for files in index.reports.values())
-                why = "is from another study, or other data or code" if stale else "already exists"
+            found = self._written(name)
+            writers = [runs for runs, files in index.reports.items() if found in files]
+            if found and not {*writers} & {*extended}:
+                why = "is from another study, or other data or code" if writers else "already exists"
                 raise InputError(f"{self.folder / name} {why}; {_ADVICE}")
 
     def _index(self) -> _Index:
         path = self._files / "index.json"
-        try:
-            index = _Index.model_validate_json(path.read_bytes()) if path.exists() else _Index()
-        except (OSError, ValidationError):
-            index = None
-        if index is None or index.format_version != FORMAT_VERSION:
-            raise InputError(
-                f"{path}: not a study's index of format version {FORMAT_VERSION}; choose another folder"
-            )
-        return index
+        with reading(f"{path}: cannot be read as a study's index; choose another folder"):
+            if not path.exists():
+                return _Index()
+            fields = json.loads(path.read_bytes())
+            check_version(path, fields.get("format_version"), FORMAT_VERSION)
+            return _Index.model_validate(fields)
 
     def _written(self, name: str) -> tuple[str, str] | None:
         path = self.folder / name
@@ -113,14 +120,9 @@ class Store:
             (self._files / f"{key}.checkpoint").unlink(missing_ok=True)
 
     def _write(self, name: str, content: bytes | _Index) -> None:
-        """Whole or not at all. Only the holder of the lock writes, so one name serves for all."""
-        unfinished = self._files / "unfinished"
+        whole = content if isinstance(content, bytes) else content.model_dump_json().encode()
         with self._writing():
-            with unfinished.open("wb") as file:
-                file.write(content if isinstance(content, bytes) else content.model_dump_json().encode())
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(self._files / name)
+            write_whole(self._files / name, whole)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -30,6 +30,12 @@ def shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def count_points(study: "Study") -> int:
+    if (count := math.prod(map(len, study.sweep.values()))) > MAX_POINTS:
+        raise InputError(f"sweep: it has {count:,} combinations, and the limit is {MAX_POINTS:,}")
+    return count
+
+
 def points(study: "Study") -> list[Point]:
     """The last field varies fastest. A study that sweeps nothing is its own one point."""
     if not study.sweep:
@@ -65,8 +71,6 @@ def _check(study: "Study") -> None:
             raise InputError(f"sweep: {field} holds {inner[0]}, so sweep only one of them")
         if head in _OF_A_METHOD and not any(getattr(study.method(name), head) for name in study.training):
             raise InputError(f"sweep: {field}: no entry of 'training' has a {head}")
-    if (count := math.prod(map(len, study.sweep.values()))) > MAX_POINTS:
-        raise InputError(f"sweep: it has {count:,} combinations, and the limit is {MAX_POINTS:,}")
 
 
 def _variant(study: "Study", values: Mapping[str, Any]) -> "Study":

@@ -83,9 +83,7 @@ class Record:
         path, tensors = _path(folder, stage, index), self.stages[stage][index]._asdict()
         with writing_to(folder, "keep measurements"):
             path.parent.mkdir(exist_ok=True)
-            partial = path.with_suffix(".partial")
-            storage.save(partial, "reading", FORMAT_VERSION, self._notes[stage][index], tensors)
-            partial.replace(path)
+        storage.save(path, "reading", FORMAT_VERSION, self._notes[stage][index], tensors)
 
     @staticmethod
     def exists(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import xxhash
 from torch import Tensor, nn
 
 from photonsim import storage
-from photonsim.errors import InputError
+from photonsim.errors import InputError, writing_to
 from photonsim.studies.data.dataset import Dataset
 from photonsim.training import Samples
 
@@ -41,13 +42,12 @@ def _cached(images: Tensor, backbone: str) -> Tensor:
     key = xxhash.xxh3_128_hexdigest(f"{backbone}{images.shape}".encode() + images.numpy().tobytes())
     folder = Path(os.environ.get("PHOTONSIM_DATA") or pooch.os_cache("photonsim"), "features")
     path = folder / f"{key}.safetensors"
-    if path.exists():
+    with suppress(InputError):  # a file that is missing or damaged is made again
         return storage.load(path, "features", 1)[1]["features"]
     features = torch.cat([_extractor(backbone)(batch) for batch in images.split(_BATCH)])
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
-    storage.save(partial, "features", 1, {"backbone": backbone}, {"features": features})
-    partial.replace(path)
+    with writing_to(folder, "keep features"):
+        folder.mkdir(parents=True, exist_ok=True)
+    storage.save(path, "features", 1, {"backbone": backbone}, {"features": features})
     return features
 
 
