@@ -100,7 +100,8 @@ def test_a_study_killed_at_random_moments_resumes_to_the_same_results(own_study,
             assert time.monotonic() < deadline, "a worker outlived its driver"
             time.sleep(0.1)
     result = run_study(study, folder=tmp_path / "results", jobs=1)
-    assert 0 <= log.read_text().count("\n") - STEPS * TRAININGS <= 6 * kills  # little was done twice
+    # Each of two workers can have one step's checkpoint on its way, and be in the step after it.
+    assert 0 <= log.read_text().count("\n") - STEPS * TRAININGS <= 4 * kills
     assert everything(result) == everything(run_study(study, jobs=1))
 
 

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache, partial
-from queue import SimpleQueue
+from queue import Queue
 from threading import Thread
 from typing import Any
 
@@ -90,7 +90,7 @@ class RayWorker:
 
 def _serve(threads: int, shared: list[Any], request: bytes) -> Iterator[bytes]:
     """`shared` is in a list so that Ray fetches it only when asked."""
-    messages: SimpleQueue[bytes | None] = SimpleQueue()
+    messages: Queue[bytes | None] = Queue(maxsize=1)  # the work waits for its checkpoints to be sent
 
     def work() -> None:
         try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import IO, Any
 
 from photonsim.studies.fingerprints import PACKAGE
@@ -47,6 +47,7 @@ class LocalWorker:
             _write(requests, request)
             while True:
                 yield pickle.load(messages)
+                _write(requests, None)  # the last message is dealt with
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             status = self._stop()
             raise Lost(f"signal {-status}" if status < 0 else f"exit status {status}") from None
@@ -69,15 +70,21 @@ def serve() -> None:
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the user's code prints must not pass for a message
     requests: SimpleQueue[Any] = SimpleQueue()
+    heard = Event()  # a busy driver holds the worker back, or a kill would lose the checkpoints in the pipe
 
     def listen() -> None:
         try:
             while True:
-                requests.put(pickle.load(sys.stdin.buffer))
+                request = pickle.load(sys.stdin.buffer)
+                heard.set()
+                if request is not None:
+                    requests.put(request)
         finally:
             os._exit(0)
 
     def emit(message: bytes) -> None:
+        heard.wait()
+        heard.clear()
         with suppress(OSError):  # the driver has gone, and `listen` is about to find out
             _write(messages, message)
 

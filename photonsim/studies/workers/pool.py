@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, TypeVar
 
 import joblib
@@ -57,7 +57,9 @@ class Pool:
             if kind == "fatal":
                 raise InputError(value)
             if kind == "note":
-                on_note(items[busy[worker]], value)
+                note, handled = value
+                on_note(items[busy[worker]], note)
+                handled.set()
                 continue
             index = busy.pop(worker)
             idle.append(worker)
@@ -77,7 +79,8 @@ def _relay(worker: Worker, request: bytes, events: SimpleQueue[tuple[Worker, Kin
             if kind != "note":
                 last = (kind, value)
                 break
-            events.put((worker, kind, value))
+            events.put((worker, kind, (value, handled := Event())))
+            handled.wait()  # so that notes never pile up unsaved
     except Lost as error:
         last = ("lost", str(error))
     except Exception as error:
