@@ -5,7 +5,6 @@ Each result is saved in --out as it arrives, and a second run does only what is 
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -43,9 +42,8 @@ def twin_of(seed, options):
 
 
 def dies(seed, options):
-    die, started, used = CHIP.fabricate(seed), time.perf_counter(), time.process_time()
+    die = CHIP.fabricate(seed)
     result = characterize(ps.SimulatedBench(die), CHIP)
-    times = {"wall_s": time.perf_counter() - started, "cpu_s": time.process_time() - used}
     result.twin.save(options.out / f"twin-{seed}.safetensors")
     yield (
         "mrr16",
@@ -54,7 +52,6 @@ def dies(seed, options):
             "reported_bits": result.accuracy_bits,
             "settings": sum(result.settings.values()),
             "symbols": result.symbols,
-            **times,
         },
     )
 

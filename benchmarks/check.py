@@ -1,15 +1,12 @@
-"""The deploy check's time and memory, its planted faults, and `ps.adapt`, all with cnn4.
+"""The deploy check's memory on streamed samples, its planted faults, and `ps.adapt`.
 
 python benchmarks/check.py train mnist mzm mnist.safetensors
-python benchmarks/check.py time mnist mnist.safetensors
+python benchmarks/check.py fault mnist mnist.safetensors laser
 """
 
 import argparse
 import resource
-import subprocess
 import sys
-import tempfile
-import time
 
 import torch
 from harness import machine
@@ -39,16 +36,6 @@ def train(arguments):
     fit(model, data.train, Recipe(epochs=3, schedule="cosine", learning_rate=rate))
     save_file(model.state_dict(), arguments.weights)
     print(evaluate(model, data.test))
-
-
-def time_(arguments):
-    """The whole command with its defaults, from its start to the written report."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "photonsim", "check", "photonsim.models:cnn4", "--chip", "bank16"]
-        start = time.perf_counter()
-        subprocess.run([*command, "--weights", arguments.weights, "--data", arguments.data, "--out", out])
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"{time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU")
 
 
 def memory(arguments):
@@ -106,12 +93,11 @@ if __name__ == "__main__":
     }
     for function, names in {
         train: ["data", "activation", "weights"],
-        time_: ["data", "weights"],
         memory: ["dies", "samples"],
         fault: ["data", "weights", "fault"],
         adapt: ["data", "weights", "--seed"],
     }.items():
-        command = commands.add_parser(function.__name__.rstrip("_"), help=function.__doc__)
+        command = commands.add_parser(function.__name__, help=function.__doc__)
         command.set_defaults(run=function)
         for name in names:
             command.add_argument(name, **options.get(name, {}))

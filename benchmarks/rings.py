@@ -1,13 +1,10 @@
-"""Microring banks: accuracy over many dies, speed beside simphony, and whole models."""
+"""Microring banks: accuracy over many dies, and speed beside simphony."""
 
 import argparse
-import resource
-import sys
-import time
 
 import numpy as np
 import torch
-from harness import inference, machine, peer, race, training_step
+from harness import Timer, machine
 
 import photonsim as ps
 from photonsim.chip.budget import bits
@@ -63,7 +60,7 @@ def simphony(options):
             "ours": lambda: die.respond(controls),
             "theirs": lambda theirs=theirs: theirs(indices).block_until_ready(),
         }
-        seconds = race(runs, options.rounds)
+        seconds = Timer().race(runs)
         fast, slow = controls.numel() / seconds["ours"], ours.size / seconds["theirs"]
         print(
             f"weights a second: photonsim {fast:,.0f}, simphony ({backend}) {slow:,.0f}: {fast / slow:,.0f}× "
@@ -71,42 +68,11 @@ def simphony(options):
         )
 
 
-def program(options):
-    """From a digital layer of 11 million weights to its first output on the chip."""
-    model, inputs = torch.nn.Linear(3328, 3328), torch.rand(8, 3328)
-    start = time.perf_counter()
-    inference(ps.compile(model, MRR16, inputs), inputs)()
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{model.weight.numel():,} weights programmed and run: {seconds:.1f} s, peak {peak / 1e9:.2f} GB")
-
-
-def network(options):
-    """cnn4 on rings, beside the behavioral bank and the peer."""
-    model, inputs, labels = ps.models.cnn4("relu"), torch.rand(256, 1, 28, 28), torch.randint(10, (128,))
-    sims = {name: ps.compile(model, ps.Chip.load(name), inputs) for name in ("mrr16", "bank16")}
-    rings, plain = race(
-        {name: inference(sim, inputs) for name, sim in sims.items()}, 3 * options.rounds
-    ).values()
-    print(f"cnn4 inference, batch 256: mrr16 {rings * 1e3:.0f} ms, {rings / plain:.2f}× bank16")
-
-    sims["peer"] = peer(model, 16, inputs[:128])
-    steps = {name: training_step(sim, inputs[:128], labels) for name, sim in sims.items()}
-    rings, plain, theirs = race(steps, options.rounds).values()
-    print(
-        f"cnn4 training step, batch 128: mrr16 {rings * 1e3:.0f} ms, {rings / plain:.2f}× bank16, "
-        f"{rings / theirs:.2f}× aihwkit-lightning at tile 16"
-    )
-
-
 def main():
-    parts = {
-        part.__name__: part for part in (program, accuracy, network, simphony)
-    }  # memory is measured first
+    parts = {part.__name__: part for part in (accuracy, simphony)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--dies", type=int, default=1000)
     parser.add_argument("--backends", nargs="+", default=["klu"], help="of SAX; klu is its default")
     options = parser.parse_args()

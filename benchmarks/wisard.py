@@ -1,15 +1,12 @@
-"""WiSARD on a frozen backbone: accuracy before training, the reprogrammings that it saves, and its speed.
+"""WiSARD on a frozen backbone: accuracy before training, and the reprogrammings that it saves.
 
-python benchmarks/wisard.py accuracy --data cifar-10
-python benchmarks/wisard.py speed
+python benchmarks/wisard.py --data cifar-10
 """
 
 import argparse
-from functools import partial
 
 import pandas as pd
 import torch
-from harness import machine, race
 from torch import nn
 
 import photonsim as ps
@@ -62,17 +59,7 @@ def accuracy(source):
     print(rows.groupby("init").agg(["mean", "std", "count"]).round(1))
 
 
-def speed():
-    print(machine())
-    x, y, head = torch.rand(50_000, 2048), torch.arange(50_000) % 10, nn.Linear(2048, 10)
-    sizes = (100, 1_000, 10_000, 25_000, 50_000)
-    for size, seconds in race({n: partial(ps.init.wisard_, head, x[:n], y[:n]) for n in sizes}, 1).items():
-        print(f"{size:>6} samples of 2048 features: {seconds:.2f} s")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["accuracy", "speed"])
     parser.add_argument("--data", default="cifar-10")
-    arguments = parser.parse_args()
-    accuracy(arguments.data) if arguments.part == "accuracy" else speed()
+    accuracy(parser.parse_args().data)

@@ -1,0 +1,159 @@
+"""The networks that are timed, with the chips and batches that they are timed on."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+
+import photonsim as ps
+from timing.sheet import Target
+
+
+def _resnet():
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    return ResNetForImageClassification(ResNetConfig(num_labels=1000))
+
+
+def _bert():
+    from transformers import BertConfig, BertModel
+
+    sizes = {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048}
+    return BertModel(BertConfig(vocab_size=1000, num_hidden_layers=4, **sizes))
+
+
+def _tanh_mlp():
+    return nn.Sequential(*(nn.Tanh() if isinstance(part, nn.ReLU) else part for part in _mlp("relu")))
+
+
+def _uniform(*shape):
+    return lambda batch: torch.rand(batch, *shape)
+
+
+def _normal(*shape):
+    return lambda batch: torch.randn(batch, *shape)
+
+
+_mlp = partial(ps.models.mlp, [784, 1024, 1024, 10])
+MODELS: dict[str, tuple[Callable, Callable]] = {  # what builds each, and what draws a batch for it
+    "cnn4": (partial(ps.models.cnn4, "relu"), _uniform(1, 28, 28)),
+    "cnn4, MZM": (ps.models.cnn4, _uniform(1, 28, 28)),
+    "MLP": (partial(_mlp, "relu"), _uniform(784)),
+    "MLP, MZM": (_mlp, _uniform(784)),
+    "MLP, signed": (_tanh_mlp, _normal(784)),
+    "MLP 777-1001-333-11": (partial(ps.models.mlp, [777, 1001, 333, 11], "relu"), _uniform(777)),
+    "depthwise": (partial(nn.Conv2d, 128, 128, 3, padding=1, groups=128), _uniform(128, 28, 28)),
+    "strided": (partial(nn.Conv2d, 64, 128, 3, stride=2, padding=1), _uniform(64, 56, 56)),
+    "ResNet-50": (_resnet, _normal(3, 224, 224)),
+    "BERT-small": (_bert, lambda batch: torch.randint(1000, (batch, 128))),
+    "4096×4096": (partial(nn.Linear, 4096, 4096), _uniform(4096)),
+}
+CHIPS = {
+    **{name: (name, {}) for name in ("ideal", "bank16", "bank64", "mrr16")},
+    **{f"tile {n}": ("bank16", {"bank.inputs": n, "bank.outputs": n}) for n in (4, 8, 32, 128)},
+    "bank16, analog": ("bank16", {"readout": "analog"}),
+    "bank64, analog": ("bank64", {"readout": "analog"}),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    chip: str
+    batch: int
+    training: bool = False
+    speed_up: Target | None = None  # over the peer
+    cost: Target | None = None  # as a multiple of plain PyTorch
+    no_peer: str = ""  # why the peer does not run
+    sizes: tuple[int, ...] = (1, 10)
+    threads: int | None = None
+    device: str = "cpu"
+
+    @property
+    def task(self):
+        return "training" if self.training else "inference"
+
+    @property
+    def name(self):
+        return f"{self.model} on {self.chip}, {self.task}"
+
+    def build(self):
+        torch.manual_seed(0)
+        return MODELS[self.model][0]().to(self.device)
+
+    def weight_bytes(self):
+        """Of the matrices that go on the chip."""
+        with torch.device("meta"):
+            parts = MODELS[self.model][0]().modules()
+        return sum(part.weight.nbytes for part in parts if isinstance(part, nn.Linear | nn.Conv2d))
+
+    def inputs(self, size=1):
+        return MODELS[self.model][1](size * self.batch).to(self.device)
+
+    def load_chip(self):
+        return ps.Chip.load(*CHIPS[self.chip])
+
+    def compile(self, model):
+        return ps.compile(model, self.load_chip(), self.inputs()[:256])
+
+
+def _headline(**changes):
+    for model in ("cnn4", "MLP"):
+        for tile, limits in ((16, (5, 4)), (64, (2.5, 2.5))):
+            for task, batch, limit in zip(("inference", "training"), (256, 128), limits, strict=True):
+                target = Target(f"Speed-up, cnn4 and MLP, {task}, tile {tile}", limit, at_least=True)
+                yield Case(model, f"bank{tile}", batch, task == "training", target, **changes)
+
+
+def _on_gpu():
+    for tile, limit in ((16, 15), (64, 10)):
+        target = Target(f"Speed-up on the GPU, tile {tile}", limit, at_least=True)
+        for model, batch in (("4096×4096", 8192), ("ResNet-50", 32)):
+            yield Case(model, f"bank{tile}", batch, speed_up=target, device="cuda")
+        yield Case("cnn4", f"bank{tile}", 128, training=True, device="cuda")
+
+
+_other = partial(Case, speed_up=Target("Speed-up, other cases at tile 16", 2, at_least=True))
+_analog = partial(Case, cost=Target("Cost of the analog readout", 1.5), no_peer="no such readout")
+_ideal = partial(Case, cost=Target("Cost of `ideal`", 1.1), no_peer="no such chip")
+
+SECTIONS = {  # a title, and cases
+    "headline": ("cnn4 and the MLP", [*_headline()]),
+    "threads": ("The same on every core", [*_headline(sizes=(1,), threads=os.cpu_count())]),
+    "batches": (
+        "Batch sizes",
+        [
+            *(_other("MLP", "bank16", batch) for batch in (1, 32)),
+            _other("MLP", "bank16", 4096, sizes=(1,)),
+            *(_other("cnn4", "bank16", batch) for batch in (1, 16)),
+            _other("cnn4", "bank16", 4096, sizes=(1,)),
+        ],
+    ),
+    "chips": (
+        "Tiles, banks and readouts",
+        [
+            *(Case("MLP", f"tile {tile}", 256) for tile in (4, 8, 32, 128)),
+            _other("cnn4", "mrr16", 64),
+            _other("cnn4", "mrr16", 128, training=True, sizes=(1,)),
+            _analog("MLP", "bank16, analog", 256),
+            _analog("MLP", "bank64, analog", 256),
+            _analog("MLP, MZM", "bank16, analog", 256),
+            _ideal("MLP", "ideal", 256),
+        ],
+    ),
+    "layers": (
+        "Kinds of layer and input",
+        [
+            _other("MLP 777-1001-333-11", "bank16", 250),
+            _other("MLP, signed", "bank16", 256),
+            _other("cnn4, MZM", "bank16", 64),
+            _other("strided", "bank16", 4),
+            Case("depthwise", "bank16", 16, no_peer="refuses groups"),
+        ],
+    ),
+    "models": ("Large models", [_other("ResNet-50", "bank16", 1), _other("BERT-small", "bank16", 1)]),
+    "gpu": ("On the GPU", [*_on_gpu()]),
+}

@@ -1,0 +1,141 @@
+"""Inference and training steps: photonsim beside plain PyTorch and aihwkit-lightning."""
+
+import copy
+import os
+import sys
+from dataclasses import replace
+from unittest.mock import patch
+
+import torch
+
+from timing import heap
+from timing.cases import Case
+from timing.sheet import Target, row, table
+
+_MEMORY = Target("Peak memory in inference, less one copy of the weights", 2)
+_MIB = 1 << 20
+
+
+def peer(model, tile, inputs):
+    """`model` in aihwkit-lightning, with 8-bit converters and output noise on every tile."""
+    from aihwkit_lightning.nn.conversion import convert_to_analog
+    from aihwkit_lightning.simulator.configs import TorchInferenceRPUConfig
+
+    config = TorchInferenceRPUConfig()
+    config.mapping.max_input_size = tile
+    config.forward.inp_res = config.forward.out_res = 254
+    config.forward.out_noise, config.forward.out_bound = 0.06, 12
+    ranges = config.pre_post.input_range
+    ranges.enable, ranges.fast_mode, ranges.init_from_data, ranges.learn_input_range = True, True, 1, False
+    analog = convert_to_analog(copy.deepcopy(model), config).to(inputs.device)
+    with torch.no_grad():
+        analog.train()(inputs[:8])
+    return analog
+
+
+def inference(model, inputs):
+    for module in model.eval().modules():  # the peer's layers are noisy only in training mode
+        module.training = type(module).__name__.startswith("Analog")
+    return torch.no_grad()(lambda: model(inputs))
+
+
+def training_step(model, inputs):
+    """Forward, backward and a step of SGD, so that the weights change and must be programmed again."""
+    optimizer = torch.optim.SGD(model.train().parameters(), lr=1e-3)
+    labels = torch.randint(10, inputs.shape[:1], device=inputs.device)
+
+    def run():
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+
+    return run
+
+
+def _call(case, model, inputs):
+    return (training_step if case.training else inference)(model, inputs)
+
+
+def start_meter():
+    """In the process that measures memory. What the libraries allocate at first use is no part of a case."""
+    heap.return_freed_memory()
+    torch.set_num_threads(1)
+    for chip in ("bank16", "mrr16"):
+        case = Case("cnn4, MZM", chip, 1)
+        for model in (case.build(), case.compile(case.build())):
+            training_step(model, case.inputs())()
+
+
+def peaks(case):
+    """For each size, the peak bytes of plain PyTorch and of photonsim: model, inputs and first call."""
+    case.build()  # for what it imports
+    found = []
+    for prepare in (lambda model: model, case.compile):
+        before = heap.restart_peak(case.device)
+        model = prepare(case.build())
+        found.append([])
+        for size in case.sizes:
+            heap.restart_peak(case.device)
+            _call(case, model, case.inputs(size))()
+            found[-1].append(heap.peak(case.device) - before)
+        del model
+    return list(zip(*found, strict=True))
+
+
+def _paths(run, device):
+    """The peer's ways of making a call: in torch, and on a GPU in Triton, if that works."""
+    paths = {"peer": run}
+    if device == "cuda":
+        in_triton = patch.dict(os.environ, AIHWKIT_USE_TRITON="1")(run)
+        try:
+            in_triton()
+        except Exception as error:
+            print(f"The peer's Triton path failed: {error!r:.200}", file=sys.stderr)
+        else:
+            paths["peer in Triton"] = in_triton
+    return paths
+
+
+def _times(case, timer, longest_s):
+    """For each size: the seconds of plain PyTorch, of photonsim, and of the peer or why it has none."""
+    plain = case.build()
+    sim, tile = case.compile(plain), case.load_chip().bank.inputs
+    analog = None if case.no_peer else peer(plain, tile, case.inputs())
+    slowdown = 0.0  # of the peer, at the size before
+    for size in case.sizes:
+        inputs = case.inputs(size)
+        runs = {"plain": _call(case, plain, inputs), "ours": _call(case, sim, inputs)}
+        absent = case.no_peer
+        if slowdown and (expected_s := slowdown * timer.once(runs["plain"])) > longest_s:
+            absent = f"skipped: about {expected_s:.0f} s"
+        if not absent:
+            runs |= _paths(_call(case, analog, inputs), case.device)
+        plain_s, ours_s, *peers_s = timer.race(runs).values()
+        slowdown = min(peers_s, default=0) / plain_s
+        yield plain_s, ours_s, absent or min(peers_s)
+
+
+def run(title, cases, options, scores):
+    figures = ["batch", "PyTorch, ms", "photonsim / PyTorch", "peer / PyTorch", "speed-up"]
+    memory = ["PyTorch, MiB", "photonsim, MiB"] if options.meter else []
+    table(title, ["model", "chip", "task"], [*figures, *memory])
+    for case in (case for case in cases if options.match in case.name):
+        case = replace(case, sizes=(1,)) if options.usual else case
+        torch.set_num_threads(case.threads or options.threads)
+        sizes = options.meter.submit(peaks, case).result() if options.meter else [()] * len(case.sizes)
+        times = _times(case, options.timer, options.longest)
+        for size, (plain, ours, theirs), used in zip(case.sizes, times, sizes, strict=True):
+            batch, ran = size * case.batch, isinstance(theirs, float)
+            ratios = (theirs / plain, theirs / ours) if ran else (theirs, "")
+            mebibytes = (count / _MIB for count in used)
+            row(
+                case.model, case.chip, case.task, f"{batch:,}", plain * 1e3, ours / plain, *ratios, *mebibytes
+            )
+            name = f"{case.name}, batch {batch:,}" + (f", {case.threads} threads" if case.threads else "")
+            if case.speed_up and ran:
+                scores.add(case.speed_up, name, theirs / ours)
+            if case.cost:
+                scores.add(case.cost, name, ours / plain)
+            if used and not case.training:
+                scores.add(_MEMORY, name, (used[1] - case.weight_bytes()) / used[0])
+    torch.set_num_threads(options.threads)
