@@ -31,8 +31,7 @@ class SimulatedBench:
     def set_controls(self, controls: Tensor) -> None:
         self.limits.check("controls", controls, self._controls.shape)
         controls = self.die.bank(self._controls).quantized(controls.detach().to(self._controls, copy=True))
-        jittered = self.die.bank(controls).jittered(controls, self.noise)
-        self._controls = controls if jittered is None else jittered
+        self._controls = self.die.bank(controls).jittered(controls, self.noise)
         self.advance(self.chip.bank.settle_time_us * 1e-6)
 
     def set_bias(self, bias_v: Tensor) -> None:

@@ -157,8 +157,8 @@ class Die:
         believed, tiles = self.twin(twin), tiling.cut(matrices)
         for chunk in tiles.split(max(1, _CELLS_AT_ONCE // tiles[0].numel())):
             controls = believed.solve(chunk)
-            jittered = self.bank(controls).jittered(controls, self._loadings)
-            chunk.copy_(self.respond(controls if jittered is None else jittered).weight.detach())
+            controls = self.bank(controls).jittered(controls, self._loadings)
+            chunk.copy_(self.respond(controls).weight.detach())
         real = tiling.join(tiles).reshape(weights.shape)
         return real + (weights - weights.detach()) if weights.requires_grad else real
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from photonsim.kernels import simd
+from photonsim.kernels.scalars import uploaded
 from photonsim.kernels.simd import LANES, Floats, Vec, Words, as_floats, as_words, inlined, load, store
 
 _STEP, _FIRST, _SECOND, _ANGLE = 0x9E3779B9, 0x21F0AAAD, 0x735A2D97, 0x2C1B3C6D
@@ -43,7 +44,7 @@ def _hashed(first_key: Vec, second_key: Vec, counter: Vec) -> tuple[Vec, Vec]:
 def reference_normals(key: int, samples: int, counters: Tensor) -> Tensor:
     """The draws for each sample and counter, shape (samples, 2·len(counters)), with exact functions."""
     keys = sample_keys(np.uint64(key), np.arange(samples, dtype=np.uint64))
-    first, second = (torch.from_numpy(k.astype(np.int64)).to(counters.device)[:, None] for k in keys)
+    first, second = (uploaded(torch.from_numpy(k.astype(np.int64)), counters.device)[:, None] for k in keys)
     x, y = _hashed(first, second, counters)
     radius = (-2 * (((x >> 1) | 1).float() / 2**31).log()).sqrt()
     angle = (y << 1).int().float() * (math.pi / 2**32)

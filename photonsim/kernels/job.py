@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from photonsim.devices.converter import dac
+from photonsim.kernels.scalars import Scalar, held
 
 CLIP_LEVEL = 1.0001  # an input above this counts as clipped; rounding alone never gets there
 
@@ -53,19 +54,19 @@ class Optics(NamedTuple):
 class Scaling(NamedTuple):
     """One pass: from the layer's numbers to light, and from current back to numbers."""
 
-    input_gain: float  # level = input · input_gain, and dark where that is negative
+    input_gain: Scalar  # level = input · input_gain, and dark where that is negative
     saturates: bool  # whether the level stops at 1
     dac_bits: int | None
     adc_bits: int | None  # with no ADC, the tiles' currents add and take one draw of noise
-    adc_range: float
+    adc_range: Scalar
     gain: Tensor  # (groups, outputs): output = summed current · gain + bias
     bias: Tensor
 
-    def levels(self, inputs: Tensor) -> tuple[Tensor, int]:
+    def levels(self, inputs: Tensor) -> tuple[Tensor, Scalar]:
         """What the DAC puts out for these inputs, and how many of them it clipped."""
         level, clipped = (inputs * self.input_gain).clamp(min=0), 0
         if self.saturates:
-            level, clipped = level.clamp(max=1), int((level > CLIP_LEVEL).sum())
+            level, clipped = level.clamp(max=1), held((level > CLIP_LEVEL).sum())
         return dac(level=level, bits=self.dac_bits) if self.dac_bits else level, clipped
 
     def output(self, currents: Tensor, windows: Windows) -> Tensor:
@@ -76,5 +77,5 @@ class Scaling(NamedTuple):
 
 class Reading(NamedTuple):
     output: Tensor  # (samples, groups · outputs, places)
-    clipped_inputs: int
-    clipped_sums: int
+    clipped_inputs: Scalar
+    clipped_sums: Scalar

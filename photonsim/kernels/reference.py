@@ -6,6 +6,7 @@ from torch import Tensor
 from photonsim.devices import converter
 from photonsim.kernels.gaussian import reference_normals
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.scalars import held
 
 
 def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Reading:
@@ -39,7 +40,8 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
         clipped_inputs += clipped
         if knots:
             knot = (light.nan_to_num().clamp(0, 1) * (knots - 1)).round().long()
-            light = light + optics.modulation[source_tile[..., None] % cores, torch.arange(used), knot]
+            channels = torch.arange(used, device=device)
+            light = light + optics.modulation[source_tile[..., None] % cores, channels, knot]
         light = (light * (1 + optics.rin**0.5 * normals(0, source_tile, width)[..., :used])).clamp(min=0)
 
         weights = optics.tiles[:, :, column, :, :used]
@@ -50,7 +52,7 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, key: int) -> Re
         tile_variance = optics.dark + optics.shot[:, :, column] * power
         if scaling.adc_bits:
             current = current + tile_variance.sqrt() * normals(1, tile, height)
-            clipped_sums += int(((current.abs() > scaling.adc_range) & real).sum())
+            clipped_sums += held(((current.abs() > scaling.adc_range) & real).sum())
             total = total + converter.adc(signal=current, full_scale=scaling.adc_range, bits=scaling.adc_bits)
         else:
             total, variance = total + current, variance + tile_variance

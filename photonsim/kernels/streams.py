@@ -1,7 +1,13 @@
 """Random streams that are named rather than drawn in turn, and leave torch's global generator alone."""
 
+import functools
+
 import torch
 import xxhash
+
+from photonsim.kernels.scalars import Scalar, uploaded
+
+_SUMMED_AT_ONCE = 1 << 22
 
 
 def key(*names: object) -> int:
@@ -9,8 +15,9 @@ def key(*names: object) -> int:
     return xxhash.xxh3_64_intdigest("\0".join(map(str, names)).encode()) >> 1
 
 
-def generator(*names: object) -> torch.Generator:
-    return torch.Generator().manual_seed(key(*names))
+def generator(*names: object, device: torch.device | str = "cpu") -> torch.Generator:
+    """Each kind of device draws other numbers from it."""
+    return torch.Generator(device).manual_seed(key(*names))
 
 
 def normal(shape: tuple[int, ...], source: torch.Generator) -> torch.Tensor:
@@ -22,3 +29,22 @@ def fingerprint(tensor: torch.Tensor) -> int:
     return xxhash.xxh3_64_intdigest(
         tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
     )
+
+
+def checksum(matrices: torch.Tensor) -> Scalar:
+    """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64.
+
+    On an accelerator it sums each value's bits times a random odd number for its row and one for its column.
+    """
+    if matrices.is_cpu:
+        return fingerprint(matrices) >> 1
+    bits = matrices.flatten(0, -2).view(torch.int32)
+    for_rows, for_columns = (_odd_numbers(axis, size, bits.device) for axis, size in enumerate(bits.shape))
+    parts = bits.split(max(1, _SUMMED_AT_ONCE // bits.shape[1]))
+    return (torch.cat([(part * for_columns).sum(1) for part in parts]) * for_rows).sum()
+
+
+@functools.lru_cache(maxsize=512)
+def _odd_numbers(axis: int, count: int, device: torch.device) -> torch.Tensor:
+    drawn = torch.randint(1 << 62, (count,), generator=generator("checksum", axis))
+    return uploaded(2 * drawn + 1, device)

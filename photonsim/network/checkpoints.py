@@ -31,10 +31,7 @@ class Recomputation:
 
     def remember(self, layer: PhotonicLayer) -> None:
         """Just after a call of `layer`."""
-        again = layer.copied()
-        again.tally.calls -= 1
-        again.state.recent_clipping = 0.0  # it would widen the ADC's range
-        self._calls.append(again)
+        self._calls.append(layer.rewound())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         token = _replaying.set(iter(self._calls))

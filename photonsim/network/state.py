@@ -13,8 +13,8 @@ from photonsim.config import validate
 from photonsim.errors import InputError
 from photonsim.network.interception import runtime_of
 from photonsim.network.runtime import Runtime, fingerprint
-from photonsim.nn.layer import LayerState, Tally
 from photonsim.nn.ranges import Ranges
+from photonsim.nn.state import LayerState, Tally
 
 FORMAT_VERSION = 1
 
@@ -67,8 +67,9 @@ def restore_runtime(
     runtime.seed, runtime.fitted_to, runtime.layers = header["seed"], header["fingerprint"], {}
     for name, (state, tally) in header["layers"].items():
         layer, ranges = runtime.layer(name), state["ranges"] and Ranges(*state["ranges"])
-        layer.state, layer.tally = LayerState(**{**state, "ranges": ranges}), Tally(**tally)
-        layer.controls = tensors.get(f"controls/{name}")
+        layer.restore(
+            LayerState(**{**state, "ranges": ranges}), Tally(**tally), tensors.get(f"controls/{name}")
+        )
         if not same_twin:  # the saved controls are then only a place to start from
             layer.state.fingerprint = None
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,7 +25,8 @@ class Histogram(NamedTuple):
     def of(cls, values: Tensor) -> "Histogram":
         magnitudes = values.abs().nan_to_num_(0, 0)
         peak = float(magnitudes.max())
-        counts = torch.histc(magnitudes.double() / (peak or 1), _BINS, 0, 1).cpu().numpy()
+        bins = magnitudes.double().div_(peak or 1).mul_(_BINS).int().clamp_(max=_BINS - 1).flatten()
+        counts = bins.bincount(minlength=_BINS).cpu().double().numpy()  # histc is not deterministic on CUDA
         return cls(np.linspace(peak / _BINS, peak, _BINS)[counts > 0], counts[counts > 0])
 
     def __add__(self, other: "Histogram") -> "Histogram":  # type: ignore[override]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from photonsim.kernels.job import Windows
+from photonsim.kernels.scalars import held
 from photonsim.nn.geometry import Geometry, matrices
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class OnHardware(torch.autograd.Function):
         ctx.geometry, ctx.layer, ctx.program = geometry, layer, None
         ctx.save_for_backward(x, weight)
         if layer.hardware.exact:  # here only to be counted
-            layer.count(geometry.windows(x), matrices(weight, geometry), passes=1 + bool(x.min() < 0))
+            layer.count(geometry.windows(x), matrices(weight, geometry), passes=1 + held(x.min() < 0))
             return geometry.exact(x, weight, bias).clone()
         shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
         with torch.autocast(x.device.type, enabled=False):

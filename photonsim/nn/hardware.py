@@ -11,9 +11,10 @@ from photonsim.bench import Bench, SimulatedBench
 from photonsim.chip import Chip, link
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators, modulation_errors
-from photonsim.kernels import cpu, reference, streams
+from photonsim.kernels import passes, streams
 from photonsim.kernels.blockwise import blockwise
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.scalars import Scalar, uploaded
 from photonsim.nn.modulated import Activations
 from photonsim.nn.program import Program
 
@@ -27,6 +28,7 @@ class Hardware(ABC):
     """
 
     exact = False  # whether it equals PyTorch, which then does the work
+    runs_ahead = False  # whether the host can queue a multiply on an accelerator without seeing its data
 
     def __init__(self, chip: Chip, twin: Die) -> None:
         self.datasheet, self.chip, self.twin = chip, chip.active, twin
@@ -37,7 +39,7 @@ class Hardware(ABC):
 
     @abstractmethod
     def multiply(
-        self, program: Program, windows: Windows, scaling: Scaling, signed: bool, lit: bool, key: int
+        self, program: Program, windows: Windows, scaling: Scaling, signed: Scalar, lit: bool, key: int
     ) -> Reading:
         """A pass for each sign of the inputs, under one loading of the tiles. If `lit`, the levels are light
         already, and no input modulator acts on them."""
@@ -90,6 +92,8 @@ def _weight_error(die: Die, twin: Die | Chip | None) -> float:
 class DieHardware(Hardware):
     """The physics is solved when the weights or the temperature change; inputs meet one tiled multiply."""
 
+    runs_ahead = True
+
     def __init__(self, die: Die, twin: Die) -> None:
         super().__init__(die.chip, twin)
         # Currents are read in the twin's unit, so a laser that has sagged since calibration loses gain.
@@ -98,6 +102,7 @@ class DieHardware(Hardware):
         # A bench does not show the activation modulators, so a fitted twin leaves them to their bias control.
         self.activations = Activations(die, die.twin() if twin.fitted else twin)
         self._modulation = modulation_errors(die, twin)
+        self._modulation_on: dict[torch.device, Tensor] = {}
         # Tiles that take the same inputs may share one draw of RIN, but not where RIN leads the noise.
         rin = self.noise.rin * self.chip.bank.inputs * self.chip.bank.weight_range**2 / 3
         self._shared_light = self.chip.cores == 1 and rin <= self.noise.dark / 2
@@ -121,30 +126,25 @@ class DieHardware(Hardware):
         self.die = replace(self.die, time_s=float(state["time_s"]))
 
     def multiply(
-        self, program: Program, windows: Windows, scaling: Scaling, signed: bool, lit: bool, key: int
+        self, program: Program, windows: Windows, scaling: Scaling, signed: Scalar, lit: bool, key: int
     ) -> Reading:
-        jittered = self.die.bank(program.controls).jittered(program.controls, streams.generator(key))
-        if jittered is not None:
-            program = replace(program, controls=jittered, optics={})
+        if (bank := self.die.bank(program.controls)).jitters:
+            source = streams.generator(key, device=program.controls.device)
+            program = replace(program, controls=bank.jittered(program.controls, source), optics={})
         if self.die.warming_k not in program.optics:
             program.optics = {self.die.warming_k: self._optics(program)}
         optics = program.optics[self.die.warming_k]
         if lit:
             optics = optics._replace(modulation=optics.modulation[..., :0])
-        multiply = cpu.multiply if windows.source.is_cpu else reference.multiply
-        plus = multiply(windows, optics, scaling, streams.key(key, "+"))
-        if not signed:
-            return plus
-        scaling = scaling._replace(input_gain=-scaling.input_gain, bias=torch.zeros_like(scaling.bias))
-        minus = multiply(windows, optics, scaling, streams.key(key, "-"))
-        clipped = plus.clipped_inputs + minus.clipped_inputs, plus.clipped_sums + minus.clipped_sums
-        return Reading(plus.output.sub_(minus.output), *clipped)
+        return passes.multiply(windows, optics, scaling, signed, key)
 
     def _optics(self, program: Program) -> Optics:
         controls, tiling, brightness = program.controls, program.tiling, self._brightness
         weight_range = self.chip.bank.weight_range
         used = (tiling.inputs - 1) % tiling.width + 1  # channels of a row's last tile
         totals = []
+        if (device := controls.device) not in self._modulation_on:
+            self._modulation_on[device] = uploaded(self._modulation, device)
 
         def respond(part: slice) -> Tensor:
             weight, total = self.die.respond(controls[part])
@@ -165,7 +165,7 @@ class DieHardware(Hardware):
             shot=shot,
             idle_current=tiles[:, :, -1, :, used:].sum(-1) * self._idle_level,
             idle_light=(tiling.width - used) * self._idle_level,
-            modulation=self._modulation.to(controls.device),
+            modulation=self._modulation_on[device],
             dark=self.noise.dark * (brightness / weight_range) ** 2,
             rin=self.noise.rin,
             shared_light=self._shared_light,

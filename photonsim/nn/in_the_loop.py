@@ -104,7 +104,7 @@ class BenchHardware(Hardware):
                     taps = windows.taps[
                         block // row_blocks, column * tiling.width : (column + 1) * tiling.width
                     ]
-                    level, clipped = scaling.levels(sign * windows.vectors(chosen, taps))
+                    level, clipped = scaling.levels(sign * windows.vectors(chosen, taps).cpu())
                     levels[:, core] = pad(level, (0, tiling.width - len(taps)))
                     clipped_inputs += clipped if block % row_blocks == 0 else 0
                 if lit:  # the modulator is to give this very light, floor included

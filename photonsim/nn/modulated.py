@@ -10,6 +10,7 @@ from photonsim.chip.modulators import Modulators
 from photonsim.devices import modulator
 from photonsim.kernels import sine_squared, threads
 from photonsim.kernels.blockwise import blockwise
+from photonsim.kernels.scalars import uploaded
 from photonsim.nn.activation import MZM, drive_limits, driven
 
 
@@ -29,8 +30,8 @@ class Activations:
         dim = -1 if u.ndim < 2 else dim % u.ndim - u.ndim
         if (key := (batch.shape[dim], dim, u.device, u.dtype)) not in self._serving:
             chosen = (torch.arange(batch.shape[dim]) % self._all.v_pi_v.numel()).view(-1, *[1] * (-1 - dim))
-            like = u.new_empty(0, dtype=torch.promote_types(u.dtype, torch.float32))
-            v_pi, v_null = (values.take(chosen).to(like) for values in self._all[:2])
+            dtype = torch.promote_types(u.dtype, torch.float32)
+            v_pi, v_null = (uploaded(values.take(chosen), u.device, dtype) for values in self._all[:2])
             self._serving[key] = self._all._replace(v_pi_v=v_pi, v_null_v=v_null)
         light: Tensor = _Modulated.apply(batch, self._serving[key], self._believed, (rectify, saturate), dim)  # type: ignore[no-untyped-call]
         return light if batch is u else light.view(u.shape)

@@ -11,21 +11,24 @@ from photonsim.chip.die import Die
 from photonsim.chip.tiling import Tiling
 from photonsim.kernels.blockwise import blockwise
 from photonsim.kernels.job import Optics
+from photonsim.kernels.scalars import Scalar, both, held, maybe, pick, surely, uploaded
 
 _TINY = 1e-30  # whose inverse float32 still holds
 
 
 def row_peaks(matrices: Tensor) -> tuple[Tensor, bool]:
-    """The largest magnitude in each row, NaN where that is not finite; and whether all are finite.
+    """The largest magnitude in each row, NaN where that is not finite; and whether all are surely finite.
 
     A row of zeros is still read, at the gain of the layer's largest.
     """
     peaks = torch.maximum(matrices.amax(-1), matrices.amin(-1).neg_())
-    least, greatest = map(float, peaks.aminmax())
-    if not (least > _TINY and math.isfinite(greatest)):
-        largest = float(peaks.nan_to_num(0, 0).max()) or matrices.shape[-1] ** -0.5
-        peaks = peaks.where(peaks != 0, largest).clamp(min=_TINY).where(peaks.isfinite(), torch.nan)
-    return peaks, math.isfinite(greatest)
+    least, greatest = map(held, peaks.aminmax())
+    finite = greatest < math.inf
+    if not surely(both(finite, least > _TINY)):
+        largest = held(peaks.nan_to_num(0, 0).max())
+        largest = pick(largest > 0, largest, matrices.shape[-1] ** -0.5)
+        peaks = peaks.where(peaks != 0, largest).clamp(min=_TINY).masked_fill(~peaks.isfinite(), torch.nan)
+    return peaks, surely(finite)
 
 
 @dataclass(eq=False)
@@ -40,25 +43,25 @@ class Program:
     optics: dict[float, Optics] = field(default_factory=dict)  # what a die makes of it, by temperature
 
     @classmethod
-    def of(cls, matrices: Tensor, clip: float, twin: Die, start: Tensor | None, solved: bool) -> "Program":
-        """Clip each row at `clip` of its peak. `start` holds earlier controls; if `solved`, the answer."""
+    def of(cls, matrices: Tensor, clip: Scalar, twin: Die, start: Tensor | None, stale: Scalar) -> "Program":
+        """Clip each row at `clip` of its peak. `start` holds earlier controls: the answer, unless `stale`."""
         tiling, (scale, finite) = Tiling.of(matrices, twin.chip), row_peaks(matrices)
-        if clip < 1:
+        if maybe(clip < 1):
             scale = scale * clip
             matrices = matrices.clamp(-scale[..., None], scale[..., None])
         gain = scale.reciprocal()
         if not finite:  # a diverged row reads NaN, and no NaN reaches a bench
             matrices, gain = matrices.nan_to_num(0, 0, 0), gain.nan_to_num()
-        if start is not None:
-            start = start.to(matrices.device)
-        if start is None or not solved:
-            tiles, earlier = tiling.cut(matrices, gain), start
-            start = blockwise(
+        controls = earlier = None if start is None else uploaded(start, matrices.device)
+        if controls is None or maybe(stale):
+            tiles = tiling.cut(matrices, gain)
+            solved = blockwise(
                 lambda part: twin.solve(tiles[part], None if earlier is None else earlier[part]),
                 tiles,
                 overwrite=True,
             )
-        return cls(twin, tiling, scale, matrices.sum(-1) * gain, start)
+            controls = solved if earlier is None else pick(stale, solved, earlier)
+        return cls(twin, tiling, scale, matrices.sum(-1) * gain, controls)
 
     def applied_by(self, die: Die) -> Tensor:
         """The matrices that `die` makes of these controls, in the layer's own units."""

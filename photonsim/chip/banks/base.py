@@ -23,6 +23,7 @@ class Bank(ABC):
     """The banks of one die, at one temperature. Tensors have the shape (turns, cores, outputs, inputs)."""
 
     perfectible = False  # whether, with no impairment, it applies exactly the weights asked for
+    jitters = False  # whether two loadings of the same controls differ
 
     @abstractmethod
     def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
@@ -50,9 +51,9 @@ class Bank(ABC):
         """What the drivers make of controls that `solve` did not give, unless `respond` rounds them."""
         return controls
 
-    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
-        """The controls as one loading of them turns out, or None where every loading is the same."""
-        return None
+    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor:
+        """The controls as one loading of them turns out."""
+        return controls
 
     def warmed(self, warming_k: float) -> Self | None:
         """The same banks at another temperature, or None where building them anew is as cheap."""

@@ -30,6 +30,7 @@ class Behavioral(Bank):
     def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
         self.spec = spec = _spec(chip)
         self.steps = adc_steps(spec.bits) - 1 if spec.bits else 0  # on either side of 0; one code is unused
+        self.jitters = bool(spec.programming_noise)
         self.gain = 1 + deviations["cell.gain"]
         self.offset = (deviations["cell.offset"] + spec.drift_per_k * warming_k) * spec.weight_range
         crosstalk = (spec.crosstalk * (1 + deviations["cell.crosstalk"])).clamp(0, 0.45)
@@ -72,10 +73,10 @@ class Behavioral(Bank):
         own = torch.addcmul(self.offset, self.gain, controls)
         return Response((self._plus_leak(own, own, 1) if self.rounds else own).clamp_(-1, 1), None)
 
-    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor | None:
-        if not self.spec.programming_noise:
-            return None
-        noise = torch.randn(controls.shape, generator=source).to(controls)
+    def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor:
+        if not self.jitters:
+            return controls
+        noise = torch.randn(controls.shape, generator=source, device=source.device).to(controls)
         return controls + noise * (self.spec.programming_noise * self.spec.weight_range)
 
     def _plus_leak(self, base: Tensor, own: Tensor, sign: int) -> Tensor:

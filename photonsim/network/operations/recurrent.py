@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from photonsim.network.operations.products import linear
+from photonsim.nn.layer import weights_held
 
 if TYPE_CHECKING:
     from photonsim.network.interception import Interceptor
@@ -115,6 +116,7 @@ def _layers(
     return x, *map(torch.stack, zip(*finals, strict=True))
 
 
+@weights_held()
 def _sweep(
     step: Step,
     of_inputs: Sequence[Tensor],

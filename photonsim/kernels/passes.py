@@ -1,0 +1,20 @@
+"""A layer's passes through its tiles, one for each sign of the inputs, by the device's own kernel."""
+
+import torch
+
+from photonsim.kernels import cpu, reference, streams
+from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.scalars import Scalar, maybe, pick
+
+
+def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar, key: int) -> Reading:
+    """The pass of the positive inputs, less that of the negative ones if they are `signed`."""
+    one_pass = cpu.multiply if windows.source.is_cpu else reference.multiply
+    plus = one_pass(windows, optics, scaling, streams.key(key, "+"))
+    if not maybe(signed):
+        return plus
+    scaling = scaling._replace(input_gain=-scaling.input_gain, bias=torch.zeros_like(scaling.bias))
+    output, inputs, sums = (
+        pick(signed, part, 0) for part in one_pass(windows, optics, scaling, streams.key(key, "-"))
+    )
+    return Reading(plus.output.sub_(output), plus.clipped_inputs + inputs, plus.clipped_sums + sums)
