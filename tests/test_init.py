@@ -61,6 +61,13 @@ def test_the_second_layers_variance_is_what_the_exact_map_predicts():
     assert second == pytest.approx(2 / C1**2 * mean_square, rel=0.04)
 
 
+def test_a_frozen_layer_is_kept():
+    model = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4))
+    weight = model[0].weight.clone()
+    init.xavier_(model)
+    assert torch.equal(model[0].weight, weight) and not model[1].bias.any()
+
+
 def test_other_layers_and_the_global_generator_are_left_alone():
     model = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4, bias=False))
     embedding, state = model[0].weight.clone(), torch.get_rng_state()
@@ -75,6 +82,7 @@ def test_other_layers_and_the_global_generator_are_left_alone():
         (nn.Linear(2, 2), {"u0": 0}, "u0"),
         (nn.Linear(2, 2), {"u0": 1}, "u0"),
         (nn.Linear(2, 2), {"distribution": "gaussian"}, "distribution"),
+        (nn.LazyLinear(2), {}, "lazy layer"),
         (nn.ReLU(), {}, "no dense or convolutional layer"),
         (nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)), {}, "would do nothing"),
     ],

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import photonsim as ps
-from photonsim.init.curve import Response, rising_edge
+from photonsim.init.curve import Response, rising_edge, through_noise
+from photonsim.init.orthogonal import level_orthogonal
 from photonsim.init.point import best_point
 from photonsim.nn import MZM, mzm
 
@@ -122,11 +123,79 @@ def test_a_measured_curve_moves_the_point_with_its_null_and_period():
     torch.testing.assert_close(told.state_dict(), own.state_dict())
 
 
-def test_a_dim_chip_gets_a_wider_drive():
-    x, spreads = torch.rand(256, 64), []
-    for chip in (None, ps.Chip.load("bank16", {"laser.power_mw": 0.3})):
-        spreads.append(drives(ps.init.operating_point_(deep(20), x, chip), x)[0].std())
-    assert spreads[1] > 1.1 * spreads[0]
+def outputs(model, x):
+    """Of each dense layer, a row for each neuron. Hooks on these see a compiled model's noise too."""
+    seen = []
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            module.register_forward_hook(lambda _, __, y: seen.append(y.detach().T))
+    model(x)
+    return seen
+
+
+@pytest.mark.parametrize("readout", ["adc", "analog"])
+def test_on_a_dim_chip_the_drive_is_wider_and_holds_with_the_noise_in_it(readout):
+    x, chip = torch.rand(512, 64), ps.Chip.load("bank16", {"laser.power_mw": 0.3, "readout": readout})
+    model = ps.init.operating_point_(deep(12), x, chip)
+    spreads = [float(u.var(1).mean().sqrt()) for u in outputs(ps.compile(model, chip, x, seed=5), x)]
+    assert min(spreads[:-1]) > 1.05 * best_point(mzm, 12).spread
+    assert max(spreads[:-1]) < 1.1 * min(spreads[:-1])
+    assert spreads[-1] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "crest"),
+    [((32, 32), 1), ((10, 64), 1), ((64, 4, 3, 3), 1), ((100, 100), 2**0.5), ((7, 13), 2**0.5)],
+)
+def test_weights_for_a_bank_are_orthogonal_and_level(shape, crest):
+    weights = level_orthogonal(torch.Size(shape), None).flatten(1)
+    singular = torch.linalg.svdvals(weights)
+    torch.testing.assert_close(singular, torch.ones_like(singular))
+    assert weights.abs().max() <= 1.0001 * crest * weights.square().mean().sqrt()
+
+
+def test_neurons_with_few_inputs_do_not_repeat_each_other():
+    assert len(level_orthogonal(torch.Size((64, 3)), None).unique(dim=0)) == 64
+
+
+def test_level_weights_gain_the_snr_that_their_peak_predicts():
+    x, chip = torch.rand(512, 64), ps.Chip.load("bank16", {"laser.power_mw": 3}).only("thermal")
+    plain, told = (ps.init.operating_point_(deep(1), x, given) for given in (None, chip))
+    rows = plain[1].weight.detach()
+    crest_db = 10 * math.log10(rows.abs().amax(1).square().mean() / rows.square().mean())
+    before, after = (ps.init.diagnose(model, x, chip).layers[0].snr_db for model in (plain, told))
+    assert after - before == pytest.approx(crest_db, abs=0.7)
+
+
+def test_an_ideal_chip_changes_nothing():
+    x = torch.rand(128, 64)
+    plain, told = (
+        ps.init.operating_point_(deep(2), x, chip, generator=torch.Generator().manual_seed(0))
+        for chip in (None, ps.Chip.load("ideal"))
+    )
+    torch.testing.assert_close(told.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_a_chips_measured_curve_sets_the_point_and_the_diagnosis():
+    # The light rises as sin² would with half the V_π, and then stays at its peak.
+    table = np.sin(np.pi * np.linspace(0, 1, 65).clip(max=0.5)) ** 2
+    table = table * np.linspace(0.999, 1, 65)
+    x, chip = torch.rand(512, 64), ps.Chip.load("bank16", {"modulator.curve": table.tolist()})
+    model = ps.init.operating_point_(deep(20), x, chip)
+    assert ps.init.diagnose(model, x, chip).layers[-1].snr_db > 8
+    ideal = best_point(mzm, 20)
+    assert_at(outputs(ps.compile(model, chip, x), x)[:-1], ideal.bias / 2, ideal.spread / 2, tolerance=0.035)
+
+
+def test_frozen_layers_and_a_tied_embedding_are_kept():
+    words, head = nn.Embedding(50, 16), nn.Linear(16, 50)
+    head.weight, frozen = words.weight, nn.Linear(16, 16).requires_grad_(False)
+    model, x = nn.Sequential(words, frozen, MZM(), nn.Linear(16, 16), MZM(), head), torch.randint(50, (256,))
+    kept = nn.ModuleList([words, frozen])
+    before = deepcopy(kept.state_dict())
+    ps.init.operating_point_(model, x)
+    torch.testing.assert_close(kept.state_dict(), before, rtol=0, atol=0)
+    assert_at(drives(model, x)[1:], *best_point(mzm, 2)[:2])
 
 
 @pytest.mark.parametrize(
@@ -135,6 +204,7 @@ def test_a_dim_chip_gets_a_wider_drive():
         (ps.models.mlp([8, 8, 2], "relu"), torch.rand(32, 8), {}, "drives an MZM"),
         (nn.Sequential(nn.Linear(8, 8, bias=False), MZM()), torch.rand(32, 8), {}, "needs a bias"),
         (nn.Sequential(nn.Linear(8, 8), nn.Sigmoid(), MZM()), torch.rand(32, 8), {}, "does not reach"),
+        (deep(2, 8).requires_grad_(False), torch.rand(32, 8), {}, "frozen"),
         (deep(2, 8), torch.ones(32, 8), {}, "does not vary"),
         (deep(2, 8), torch.rand(32, 9), {}, "cannot take inputs"),
         (deep(2, 8), torch.rand(32, 8), {"chip": "bank16"}, "Chip.load"),
@@ -174,6 +244,27 @@ def test_the_mean_field_prediction_agrees_with_a_wide_network_on_a_chip():
     normal = torch.distributions.Normal(bias, spread)
     assert layers[3].dark == pytest.approx(float(normal.cdf(torch.tensor(0.0))), abs=0.01)
     assert layers[3].past_peak == pytest.approx(1 - float(normal.cdf(torch.tensor(1.0))), abs=0.005)
+
+
+def test_strong_noise_through_a_sine_matches_its_closed_form():
+    # At quadrature the light is (1 + sin πu)/2, and E[sin a · sin b] = e^(−(Var a + Var b)/2)·sinh Cov(a, b).
+    spread, following, noise = 0.25, 0.8, 0.05
+    q = (math.pi * spread) ** 2
+    p = following**2 * q + math.pi**2 * noise
+    exact, noisy, shared = (
+        math.exp(-(a + b) / 2) * math.sinh(c) / 4 for a, b, c in [(q, q, q), (p, p, p), (q, p, following * q)]
+    )
+    found = through_noise(lambda u: mzm(u, rectify=False), torch.tensor([0.5]), spread, following, noise)
+    assert found == pytest.approx((shared / exact, noisy - shared**2 / exact), rel=1e-3)
+
+
+def test_the_predicted_snr_holds_under_0_db_where_a_network_still_trains():
+    x, chip = torch.rand(512, 64), ps.Chip.load("bank16", {"laser.power_mw": 0.4, "readout": "analog"})
+    diagnosis = ps.init.diagnose(ps.init.operating_point_(deep(4), x), x, chip)
+    last = diagnosis.layers[-1]
+    assert last.snr_db < -5
+    assert last.predicted_snr_db == pytest.approx(last.snr_db, abs=1.5)
+    assert diagnosis.cautions and not diagnosis.problems
 
 
 def test_the_diagnosis_tells_chaos_and_noise_from_a_sound_start():

@@ -1,10 +1,12 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import photonsim as ps
+from photonsim.studies.arms import INITIALIZERS, Start
 
 
 def blobs(sizes, features=40, spread=1.0):
@@ -89,6 +91,34 @@ def test_an_absent_class_never_wins_and_a_constant_feature_has_no_weight(method)
     others = 10 * torch.rand(1000, 40)
     assert 1 not in head(others).argmax(1)
     assert 1 not in ps.init.Wisard.fit(x, y, 4).predict(others)
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
+def test_labels_and_sizes_may_be_numpys_small_integers(kind):
+    labels = np.array([0, 200, 200], dtype=kind)
+    sizes = ps.init.Wisard.fit(torch.rand(3, 5), labels, np.int64(300)).class_sizes
+    assert (len(sizes), sizes[0], sizes[200]) == (300, 1, 2)
+
+
+def test_the_order_of_many_samples_does_not_decide_the_scale():
+    # The third class overlaps nothing, and taking every third sample would see it alone.
+    labels = torch.tensor([2, 0, 1]).repeat(1000)
+    x = torch.tensor([[0.0, 0], [1, 0], [0, 6]])[labels] + torch.randn(3000, 2)
+    order = labels.argsort()
+    cycled, grouped = (
+        ps.init.wisard_(nn.Linear(2, 3), x[rows], labels[rows]) for rows in (slice(None), order)
+    )
+    assert float(cycled.weight.detach().norm() / grouped.weight.detach().norm()) == pytest.approx(1, abs=0.3)
+
+
+def test_a_study_keeps_a_frozen_relu_backbone():
+    (x, y), backbone = blobs([20] * 3), nn.Linear(40, 64).requires_grad_(False)
+    model, weight = nn.Sequential(backbone, nn.ReLU(), nn.Linear(64, 3)), backbone.weight.clone()
+    INITIALIZERS["wisard"].rule(
+        model, Start(ps.training.Samples(x.float(), y), "uniform", torch.Generator(), None)
+    )
+    assert torch.equal(backbone.weight, weight)
+    assert accuracy(model, x, y) > 0.9
 
 
 def test_one_sample_of_each_class_is_enough():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,31 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from photonsim.devices import modulator
 from photonsim.errors import InputError
+from photonsim.nn.activation import driven
 
 Transfer = Callable[[Tensor], Tensor]
 """Light, as a share of its peak, for each drive u = V/V_π."""
 
 _NODES = torch.linspace(-5, 5, 101, dtype=torch.float64)
 _WEIGHTS = torch.softmax(-(_NODES**2) / 2, 0)
+
+
+@dataclass(frozen=True)
+class MzmCurve:
+    """The curve of a `ps.nn.MZM`. Equal ones hash alike, so what is worked out for one serves the rest."""
+
+    rectify: bool
+    saturate: bool
+    extinction_db: float | None = None
+    measured: modulator.Curve = None
+
+    def __call__(self, u: Tensor) -> Tensor:
+        voltage = driven(u, self.rectify, self.saturate)
+        return modulator.transmission(
+            voltage_v=voltage, v_pi_v=1.0, extinction_db=self.extinction_db, curve=self.measured
+        )
 
 
 class TransferCurve(nn.Module):
@@ -71,6 +90,23 @@ class Response(NamedTuple):
         light = light.detach()
         mean = light @ _WEIGHTS
         return cls(mean, (light - mean[..., None]).square() @ _WEIGHTS, slope.square() @ _WEIGHTS)
+
+
+def through_noise(
+    curve: Transfer, bias: Tensor, spread: float, following: float, noise: float
+) -> tuple[float, float]:
+    """What a Gaussian signal and noise of any strength become in the light, over neurons with these biases.
+
+    The noisy drive is `following` times the signal, plus noise of variance `noise`. This returns the same two
+    for the noisy light against the exact one.
+    """
+    bias, signal = bias.double().cpu()[:, None], spread * _NODES
+    noisy = Response.of(curve, bias + following * signal, bias.new_tensor(noise).sqrt())
+    exact, mean = (
+        light - (light @ _WEIGHTS)[:, None] for light in (curve(bias + signal).detach(), noisy.mean)
+    )
+    slope = ((exact * mean @ _WEIGHTS).sum() / (exact.square() @ _WEIGHTS).sum()).nan_to_num(0, 0, 0)
+    return float(slope), float(((noisy.variance + (mean - slope * exact).square()) @ _WEIGHTS).mean())
 
 
 def rising_edge(curve: Transfer) -> tuple[float, float]:

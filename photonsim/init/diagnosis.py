@@ -15,10 +15,9 @@ from photonsim.chip.die import Die
 from photonsim.errors import InputError
 from photonsim.init.curve import rising_edge
 from photonsim.init.graph import Graph, working_copy
-from photonsim.init.on_chip import read_on_chip
+from photonsim.init.layers import by_unit
+from photonsim.init.on_chip import curves_on, datasheet_of, read_on_chip
 from photonsim.init.signals import measure, predict
-from photonsim.init.tap import by_unit
-from photonsim.network.inputs import Inputs
 
 
 class Limits(NamedTuple):
@@ -28,11 +27,13 @@ class Limits(NamedTuple):
     least_gradient: float
     most: float
     least_snr_db: float
+    snr_layer: int
 
 
-HOPELESS = Limits(1e-24, 0.0, 1e8, -10.0)
-"""No gradient is too small: while a signal reaches the last layers, Adam revives the others from there."""
-DOUBTFUL = Limits(1e-6, 1e-10, 1e4, 0.0)
+HOPELESS = Limits(1e-24, 0.0, 1e8, -10.0, snr_layer=0)
+"""While a signal reaches the last layers, Adam revives the others from there, however small their gradient.
+While one stands out of the first layer's noise, training can lift it out of the later layers' too."""
+DOUBTFUL = Limits(1e-6, 1e-10, 1e4, 0.0, snr_layer=-1)
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,13 @@ class Diagnosis:
 @torch.inference_mode(False)
 def diagnose(model: nn.Module, inputs: Any, chip: Chip | Die | None = None) -> Diagnosis:
     """Measure each layer on a typical batch, in training mode. The model is left as it was."""
-    batch, copy = Inputs.of(inputs), working_copy(model).requires_grad_()
-    graph = Graph.of(copy, batch)
+    graph = Graph.of(working_copy(model).requires_grad_(), inputs, curves_on(datasheet_of(chip)))
     if all(node.is_modulator for node in graph.nodes):
         raise InputError("the model calls no dense or convolutional layer to diagnose")
-    measured = measure(copy, graph, batch)
+    measured = measure(graph)
     if not any(seen.input_variance for seen in measured.values()):
         raise InputError("the inputs do not vary over the batch; pass a hundred or more different samples")
-    readings = {} if chip is None else read_on_chip(copy, graph, batch, chip)
+    readings = {} if chip is None else read_on_chip(graph, chip)
     predicted = predict(measured, {node: reading.own_noise for node, reading in readings.items()})
     edge_of, layers = cache(rising_edge), []
     for node, seen in measured.items():
@@ -95,7 +95,7 @@ def diagnose(model: nn.Module, inputs: Any, chip: Chip | Die | None = None) -> D
         theory, snr, expected_snr, dark, past_peak = predicted[node], None, None, None, None
         if node in readings:
             snr = _snr_db(by_unit(seen.output, node.axis), by_unit(readings[node].output, node.axis))
-            expected_snr = _db(theory.variance, theory.noise)
+            expected_snr = _db(theory.signal, theory.noise)
         if modulator := node.modulator:
             u, (foot, peak) = measured[modulator].input, edge_of(modulator.part)
             dark, past_peak = float((u <= foot).double().mean()), float((u > peak).double().mean())
@@ -132,5 +132,6 @@ def _breaches(layers: list[LayerDiagnosis], limits: Limits) -> Iterator[str]:
         yield f"the gradient's variance grows to {first.gradient_variance:.2g} on its way back"
     if last.variance and first.gradient_variance < limits.least_gradient:
         yield f"the gradient's variance falls to {first.gradient_variance:.2g} on its way back"
-    if last.variance and last.snr_db is not None and last.snr_db < limits.least_snr_db:
-        yield f"on the chip, the outputs' SNR is {last.snr_db:.0f} dB"
+    judged = layers[limits.snr_layer]
+    if judged.variance and judged.snr_db is not None and judged.snr_db < limits.least_snr_db:
+        yield f"on the chip, the SNR of layer {judged.name!r} is {judged.snr_db:.0f} dB"

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from photonsim.errors import InputError
-from photonsim.init.tap import NORMS, WEIGHTED, tapped, unit_axis
+from photonsim.init.curve import Transfer
+from photonsim.init.layers import NORMS, WEIGHTED, check_built, unit_axis
+from photonsim.init.tap import tapped
 from photonsim.network.compile import copied_model
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Scope
@@ -41,15 +43,25 @@ class Node:
         """The first that it drives."""
         return next((node for node in self.consumers if node.is_modulator), None)
 
+    @property
+    def driver(self) -> "Node | None":
+        """Of a modulator: the last layer that feeds it, whose bias sets its bias point."""
+        layers = [node for node in self.sources if not node.is_modulator]
+        return layers[-1] if layers and self.is_modulator else None
+
 
 @dataclass(frozen=True)
 class Graph:
-    """The calls of a model, in their order."""
+    """The calls that a model makes on a batch, in their order."""
 
+    model: nn.Module
+    inputs: Inputs
     nodes: list[Node]
 
     @classmethod
-    def of(cls, model: nn.Module, inputs: Inputs) -> "Graph":
+    def of(cls, model: nn.Module, inputs: Any, real: Callable[[Transfer], Transfer]) -> "Graph":
+        """`real` gives the curve that stands in for each modulator's own."""
+        batch = Inputs.of(inputs)
         nodes: list[Node] = []
         makers: dict[Any, int] = {}
 
@@ -61,11 +73,12 @@ class Graph:
                     pending += [] if step in makers else [before for before, _ in step.next_functions]
             return [nodes[index] for index in sorted(makers[step] for step in seen if step in makers)]
 
-        def note(name: str, part: Any, x: Tensor, forward: Callable[[Tensor], Tensor]) -> Tensor:
+        def note(name: str, part: Any, x: Tensor, forward: Transfer) -> Tensor:
             node = Node(name, part, -1, sources_of(x))
-            node.axis = (
-                unit_axis(part) if not node.is_modulator else node.sources[-1].axis if node.sources else -1
-            )
+            if node.is_modulator:
+                node.part, node.axis = real(part), node.sources[-1].axis if node.sources else -1
+            else:
+                node.axis = unit_axis(part)
             for source in node.sources:
                 source.consumers.append(node)
                 node.ancestors |= {source, *source.ancestors}
@@ -76,12 +89,22 @@ class Graph:
             return output
 
         with torch.enable_grad():
-            result = tapped(model, inputs, note)
+            result = tapped(model, batch, note)
         last = sources_of(*(leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)))
         _mark_branches(last)
         for node in last:
             node.is_output = True
-        return cls(nodes)
+        return cls(model, batch, nodes)
+
+    def replay(self, visit: Callable[[Node, Tensor, Transfer], Tensor]) -> Any:
+        """The model's output, where `visit` carries out each call from its node, input and function."""
+        calls = iter(self.nodes)
+
+        def tap(_name: str, _part: Any, x: Tensor, forward: Transfer) -> Tensor:
+            node = next(calls)
+            return visit(node, x, node.part if node.is_modulator else forward)
+
+        return tapped(self.model, self.inputs, tap)
 
     @property
     def branches(self) -> int:
@@ -109,8 +132,7 @@ def _mark_branches(joined: list[Node]) -> None:
 
 def working_copy(model: nn.Module) -> nn.Module:
     """A copy to make passes on, so that an error leaves the model as it was."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    check_built(model)
     if any(isinstance(vars(module).get("forward"), Scope) for module in model.modules()):
         raise InputError(
             "this model is compiled; pass the model from before ps.compile, and its chip as chip="

@@ -1,19 +1,19 @@
 """The signal and the gradient at each call of a model: measured on a batch, and by mean-field theory."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from photonsim.errors import InputError
-from photonsim.init.curve import Response
+from photonsim.init.curve import Response, Transfer, through_noise
 from photonsim.init.graph import Graph, Node
-from photonsim.init.tap import WEIGHTED, by_unit, signal_variance, tapped
+from photonsim.init.layers import WEIGHTED, by_unit, power_gain, signal_variance
 from photonsim.kernels import streams
-from photonsim.network.inputs import Inputs
+
+_NOISY_NEURONS = 24  # quantiles of the mean drive that stand for a layer, since noise takes a double integral
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,23 @@ class Predicted(NamedTuple):
 
     variance: float
     gradient: float
+    signal: float
+    """On a chip: of the part that follows the exact output."""
     noise: float
+    """On a chip: of the rest."""
 
 
-def measure(model: nn.Module, graph: Graph, inputs: Inputs) -> dict[Node, Measured]:
+def measure(graph: Graph) -> dict[Node, Measured]:
     """The gradient is that of a random projection of the outputs, so it starts with a variance of 1."""
     ends: list[Tensor] = []
 
-    def keep(_name: str, _part: Any, x: Tensor, forward: Callable[[Tensor], Tensor]) -> Tensor:
+    def keep(_: Node, x: Tensor, forward: Transfer) -> Tensor:
         x = x.clone().requires_grad_()
         ends.extend([x, forward(x)])
         return ends[-1].clone()  # an activation may work in place
 
     with torch.enable_grad():
-        leaves = tree_leaves(tapped(model, inputs, keep))
+        leaves = tree_leaves(graph.replay(keep))
         outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.requires_grad]
         if not outputs:
             raise InputError("the model returns no tensor that a gradient can flow back from")
@@ -72,35 +75,45 @@ def predict(measured: dict[Node, Measured], own_noise: dict[Node, float]) -> dic
     All else, such as pooling, dropout, a ReLU or a normalization, keeps its measured gain.
     """
     variances: dict[Node, float] = {}
+    following: dict[Node, float] = {}  # the slope of the output on the chip against the exact one
     noises: dict[Node, float] = {}
     backward_gains: dict[Node, float] = {}
     for node, seen in measured.items():
         link = _ratio(seen.input_variance, sum(measured[source].variance for source in node.sources))
-        variance = (
-            link * sum(variances[source] for source in node.sources) if node.sources else seen.input_variance
+        arriving = sum(variances[source] for source in node.sources)
+        variance = link * arriving if node.sources else seen.input_variance
+        noise = link * sum(noises[source] for source in node.sources)
+        following[node] = _ratio(
+            sum(following[source] * variances[source] for source in node.sources), arriving
         )
         if node.is_modulator:
-            spread = torch.tensor(variance, dtype=torch.float64).sqrt()
-            response = Response.of(node.part, by_unit(seen.input, node.axis).mean(1), spread)
+            biases, spread = by_unit(seen.input, node.axis).mean(1), variance**0.5
+            response = Response.of(node.part, biases, biases.new_tensor(spread))
             variances[node] = float(response.variance.mean())
-            gain = backward_gains[node] = float(response.slope_squared.mean())
+            backward_gains[node] = float(response.slope_squared.mean())
+            if noise:
+                some = biases.quantile((torch.arange(_NOISY_NEURONS).to(biases) + 0.5) / _NOISY_NEURONS)
+                following[node], noise = through_noise(node.part, some, spread, following[node], noise)
         elif isinstance(node.part, WEIGHTED):
-            gain = float(node.part.weight.detach().double().flatten(1).square().sum(1).mean())
-            variances[node], backward_gains[node] = (
-                gain * variance,
-                gain * seen.output.numel() / seen.input.numel(),
-            )
+            gain = power_gain(node.part)
+            variances[node], noise = gain * variance, gain * noise
+            backward_gains[node] = gain * seen.output.numel() / seen.input.numel()
         else:
-            gain = _ratio(seen.variance, seen.input_variance)
-            variances[node], backward_gains[node] = seen.variance, _ratio(seen.input_gradient, seen.gradient)
-        noises[node] = gain * link * sum(noises[source] for source in node.sources) + own_noise.get(node, 0.0)
+            variances[node], noise = seen.variance, _ratio(seen.variance, seen.input_variance) * noise
+            backward_gains[node] = _ratio(seen.input_gradient, seen.gradient)
+        noises[node] = noise + own_noise.get(node, 0.0)
 
     gradients: dict[Node, float] = {}
     for node, seen in reversed(measured.items()):
         link = _ratio(seen.gradient, sum(measured[later].input_gradient for later in node.consumers))
         arriving = sum(gradients[later] * backward_gains[later] for later in node.consumers)
         gradients[node] = seen.gradient if node.is_output else link * arriving
-    return {node: Predicted(variances[node], gradients[node], noises[node]) for node in measured}
+    return {
+        node: Predicted(
+            variances[node], gradients[node], following[node] ** 2 * variances[node], noises[node]
+        )
+        for node in measured
+    }
 
 
 def _ratio(after: float, before: float) -> float:

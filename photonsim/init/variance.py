@@ -1,20 +1,19 @@
 """Initializers that choose each layer's weight variance from its fan-in and fan-out.
 
-They set every dense and convolutional layer, zero its bias, and leave other layers alone.
+They set every dense and convolutional layer that is not frozen, zero its bias, and leave other layers alone.
 From equal generators they draw the same numbers, and differ only in scale.
 """
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import torch
-from torch import nn
 
 from photonsim.errors import InputError
+from photonsim.init.layers import Model, layers_to_set
 
 Distribution = Literal["uniform", "normal"]
-Model = TypeVar("Model", bound=nn.Module)
 
 
 def variance_preserving_(
@@ -54,6 +53,7 @@ def he_(
     return _fill(model, lambda fan_in, _: 2 / fan_in, distribution, generator)
 
 
+@torch.no_grad()
 def _fill(
     model: Model,
     variance: Callable[[int, int], float],
@@ -62,33 +62,14 @@ def _fill(
 ) -> Model:
     if distribution not in get_args(Distribution):
         raise InputError(f"distribution must be 'uniform' or 'normal', not {distribution!r}")
-    for layer in weighted_layers(model):
+    for layer in layers_to_set(model):
         weight = layer.weight
         std = math.sqrt(variance(weight[0].numel(), weight[:, 0].numel()))
+        drawn = torch.empty_like(weight, device=generator.device if generator else None)
         if distribution == "uniform":
-            nn.init.uniform_(weight, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
+            weight.copy_(drawn.uniform_(-math.sqrt(3) * std, math.sqrt(3) * std, generator=generator))
         else:
-            nn.init.normal_(weight, 0.0, std, generator)
+            weight.copy_(drawn.normal_(0.0, std, generator=generator))
         if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+            layer.bias.zero_()
     return model
-
-
-def weighted_layers(model: nn.Module) -> list[nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d]:
-    """The layers that an initializer sets."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    layers = {
-        name: layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d)
-    }
-    if not layers:
-        raise InputError("the model has no dense or convolutional layer to initialize")
-    for name, layer in layers.items():
-        if not isinstance(layer.weight, nn.Parameter):
-            raise InputError(
-                f"layer {name!r} computes its weight from other parameters, so setting it would "
-                "do nothing; initialize before adding weight_norm, pruning or a parametrization"
-            )
-    return list(layers.values())

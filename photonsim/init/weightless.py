@@ -1,6 +1,7 @@
 """WiSARD, a weightless classifier: RAMs that count which patterns of bits each class has shown."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import torch
@@ -36,11 +37,11 @@ def checked_features(features: Any, width: int | None = None) -> Tensor:
 
 def checked_labels(labels: Any, samples: int, classes: int) -> Tensor:
     """A class number for each sample."""
-    y = _tensor(labels, "labels")
+    y = _tensor(labels, "labels").double()  # `classes` may not fit the labels' own type
     if y.shape != (samples,):
         raise InputError(f"{samples} samples need {samples} labels, not an array of shape {tuple(y.shape)}")
     if (bad := (y != y.long()) | (y < 0) | (y >= classes)).any():
-        raise InputError(f"label {y[bad][0].item()} is not one of the {classes} classes, 0 to {classes - 1}")
+        raise InputError(f"label {y[bad][0]:g} is not one of the {classes} classes, 0 to {classes - 1}")
     return y.long()
 
 
@@ -87,13 +88,15 @@ class Wisard:
             ("thermometer_bits", thermometer_bits, MAX_THERMOMETER_BITS),
             ("address_bits", address_bits, MAX_ADDRESS_BITS),
         ):
-            if not isinstance(value, int) or not 1 <= value <= most:
+            if not isinstance(value, Integral) or not 1 <= value <= most:
                 raise InputError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
+        classes, thermometer_bits, address_bits = int(classes), int(thermometer_bits), int(address_bits)
         x = checked_features(features)
         y = checked_labels(labels, len(x), classes)
         low, high = x.amin(0), x.amax(0)
         thermometer = Thermometer(low, high - low, thermometer_bits)
-        order = torch.randperm(x.shape[1] * thermometer_bits, generator=generator)
+        device = generator.device if generator else None
+        order = torch.randperm(x.shape[1] * thermometer_bits, generator=generator, device=device).cpu()
         lines = torch.cat([order, order.new_full((-len(order) % address_bits,), -1)])
         mapping = lines.view(-1, address_bits).T.contiguous()
         if (counters := (mapping.shape[1] << address_bits) * classes) >= 2**63:
@@ -128,7 +131,8 @@ class Wisard:
         """
         x = checked_features(features, len(self.thermometer.low))
         rows = max(1, _rows_at_once(self.mapping) // len(self.class_sizes))
-        return torch.cat([_bleached(self.counters(some), self.class_sizes > 0) for some in x.split(rows)])
+        winners = torch.cat([_bleached(self.counters(some), self.class_sizes > 0) for some in x.split(rows)])
+        return winners.to(features.device) if isinstance(features, Tensor) else winners
 
     def bit_totals(self) -> tuple[Tensor, Tensor]:
         """Over the written counters whose address has a given bit set: their sum, and their number.

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
-from photonsim.init.variance import weighted_layers
+from photonsim.init.layers import check_built, check_settable
 from photonsim.init.weightless import Wisard, checked_features, checked_labels
+from photonsim.kernels import streams
 
 Method = Literal["balanced", "paper"]
 
@@ -37,7 +38,8 @@ def wisard_(
         raise InputError(
             f"wisard_ sets one nn.Linear, such as a model's last layer, not a {type(linear).__name__}"
         )
-    weighted_layers(linear)
+    check_built(linear)
+    check_settable("linear", linear)
     if method not in ("balanced", "paper"):
         raise InputError(f"method must be 'balanced' or 'paper', not {method!r}")
     if method == "balanced" and linear.bias is None:
@@ -77,7 +79,7 @@ def _balanced(wisard: Wisard, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     centre = means[present].mean(0)
     means -= centre
 
-    some = slice(None, None, -(-len(x) // _SCALE_SAMPLES))
+    some = torch.randperm(len(x), generator=streams.generator("wisard scale"))[:_SCALE_SAMPLES]
     levels, y = thermometer.levels(x[some]).double() - centre, y[some]
     distances = torch.cdist(levels, means).square()
     # A mean of n samples lies further from everything by scatter / n, which would penalize small classes.

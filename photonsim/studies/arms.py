@@ -11,6 +11,7 @@ from torch import nn
 from photonsim import init
 from photonsim.chip import Chip
 from photonsim.errors import InputError
+from photonsim.init.layers import is_trainable
 from photonsim.init.wisard import Method
 from photonsim.models import Activation
 from photonsim.training import Samples
@@ -71,19 +72,20 @@ def _operating_point(model: nn.Module, start: Start) -> None:
 
 
 def _wisard(method: Method, model: nn.Module, start: Start) -> None:
-    """The last layer, over hidden layers at their operating point. The paper's rule gets a balanced draw."""
+    """The last layer, over hidden layers that are frozen or at their operating point."""
     if not (isinstance(model, nn.Sequential) and isinstance(head := model[-1], nn.Linear)):
         raise InputError("WiSARD needs an nn.Sequential that ends in an nn.Linear")
     body = nn.Sequential(*list(model)[:-1])
-    if list(body.parameters()):
+    if is_trainable(body):
         _operating_point(model, start)
     rows = start.shuffled_rows()
-    if method == "paper":
-        labels = start.samples.labels[rows]
+    if method == "paper":  # it needs a balanced draw
+        labels = start.samples.labels[rows].cpu()
         rows = torch.cat([rows[labels == label][:WISARD_SAMPLES_A_CLASS] for label in labels.unique()])
     drawn = start.samples[rows[: WISARD_SAMPLES_A_CLASS * head.out_features]]
     with evaluating(body), torch.no_grad():
-        init.wisard_(head, body(drawn.inputs), drawn.labels, method, generator=start.generator)
+        features = body(drawn.inputs.to(head.weight.device))
+        init.wisard_(head, features, drawn.labels, method, generator=start.generator)
 
 
 INITIALIZERS: dict[InitName, Initializer] = {
