@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
@@ -66,7 +67,7 @@ def test_an_earlier_result_stops_the_command_before_any_work(photonsim, tmp_path
     [
         ("absent.yaml", "absent.yaml: no such file"),
         ("broken.yaml", "broken.yaml: line 1: not valid YAML"),
-        ("small.yaml --data nowhere", "nowhere: no such data set"),
+        ("small.yaml --data nowhere", "nowhere: no such file, and no such data set"),
         ("small.yaml --set laser.power=2", "laser.power: unknown field; did you mean 'power_mw'"),
         ("small.yaml --set laser.power_mw", "FIELD=VALUE"),
     ],
@@ -77,3 +78,20 @@ def test_bad_input_gets_one_line_and_status_2_and_leaves_no_folder(photonsim, tm
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("command", ["", "compare", "check", "chips", "fit", "serve", "calibrate"])
+def test_help_cuts_nothing_short_and_gives_a_flag_no_type(photonsim, command):
+    status, out, _ = photonsim(f"{command} --help")
+    assert status == 0
+    assert not [mark for mark in ("<bool>", "…", "...\n  ") if mark in out]
+
+
+def test_the_version_is_the_installed_one(photonsim):
+    assert photonsim("--version")[:2] == (0, f"photonsim {version('photonsim')}\n")
+
+
+def test_a_name_from_a_file_cannot_drive_the_terminal(photonsim, tmp_path):
+    (tmp_path / "chip.yaml").write_text('extends: mrr4\nname: "\\e[2Jx"\n')
+    for line in ("chips chip.yaml", "chips \x1b[2Jx"):
+        assert "\\x1b[2Jx" in "".join(photonsim(line)[1:])

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -12,9 +13,13 @@ from photonsim.cli.chips import chips
 from photonsim.cli.compare import compare
 from photonsim.cli.fit import fit
 from photonsim.cli.serve import serve
+from photonsim.cli.terminal import echo
 from photonsim.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help: the boxed kind cuts long options short, and shows a type beside each flag.
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command()(compare)
 app.command()(check)
 app.command()(chips)
@@ -23,9 +28,21 @@ app.command()(serve)
 app.command()(calibrate)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        echo(f"photonsim {version('photonsim')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _photonsim() -> None:
-    """Simulate photonic neural networks."""
+def _photonsim(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Simulate photonic neural networks. To begin, `photonsim compare` runs a study with no download."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,5 +52,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="photonsim")
     except InputError as error:
-        typer.echo(f"error: {error}", err=True)
+        echo(f"error: {error}", err=True)
         raise SystemExit(2) from None

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from photonsim.cli.options import Settings
+from photonsim.cli.terminal import echo, print_table, progress
 from photonsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,13 +18,20 @@ if TYPE_CHECKING:
 
 def calibrate(
     out: Annotated[
-        Path, Option("--out", metavar="FILE", help="The twin. Its report and measurements go beside it.")
+        Path,
+        Option(
+            "--out",
+            metavar="FILE",
+            help="The twin to write, such as twin.safetensors. Its report goes beside it.",
+        ),
     ],
     bench: Annotated[
         str | None,
         Option(metavar="RESOURCE_OR_YAML", help="A bench file, or the VISA resource of photonsim serve."),
     ] = None,
-    chip: Annotated[str | None, Option("--chip", metavar="CHIP", help="A preset or a YAML file.")] = None,
+    chip: Annotated[
+        str | None, Option("--chip", metavar="CHIP", help="The die's datasheet: a preset or a YAML file.")
+    ] = None,
     settings: Settings = None,
     twin: Annotated[
         Path | None, Option(metavar="FILE", help="In place of --chip: a twin to recalibrate after drift.")
@@ -50,7 +58,6 @@ def calibrate(
     from photonsim.calibration import twin as calibration
     from photonsim.chip import Chip
     from photonsim.chip.die import Die
-    from photonsim.cli.terminal import print_table
     from photonsim.config import parse_settings
     from photonsim.report import check_folder, write_report
     from photonsim.report.calibration import FILES, finding, tables
@@ -67,13 +74,13 @@ def calibrate(
 
     report = write_report(result, folder, overwrite=overwrite)
     result.twin.save(out)
-    typer.echo(finding(result) + "\n")
+    echo(finding(result) + "\n")
     for table in tables(result):
         print_table(table.title, table.rows, table.labels)
-        typer.echo()
+        echo()
     for warning in result.warnings:
-        typer.echo(f"warning: {warning}", err=True)
-    typer.echo(f"Twin: {out}\nReport: {report}")
+        echo(f"warning: {warning}", err=True)
+    echo(f"Twin: {out}\nReport: {report}")
     raise typer.Exit(0 if result.passed else 1)
 
 
@@ -83,7 +90,6 @@ def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) 
     from photonsim.calibration.twin.record import Record
     from photonsim.calibration.twin.resuming import CannotResume
     from photonsim.chip import Chip
-    from photonsim.cli.terminal import progress
 
     finished = Record.exists(folder) and Record.load(folder).finished()
     if finished and not overwrite:
@@ -103,5 +109,5 @@ def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) 
                 return characterize(bench, start, measurements=folder, on_progress=on_progress)
         except BaseException as error:
             for note in getattr(error, "__notes__", ()):
-                typer.echo(note, err=True)
+                echo(note, err=True)
             raise

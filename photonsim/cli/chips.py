@@ -6,24 +6,27 @@ from typing import Annotated
 import typer
 
 from photonsim.cli.options import Overwrite, Settings
+from photonsim.cli.terminal import echo, print_table
 from photonsim.errors import InputError
 
 
 def chips(
-    chip: Annotated[str | None, typer.Argument(metavar="[CHIP]", help="A preset or a YAML file.")] = None,
+    chip: Annotated[
+        str | None,
+        typer.Argument(metavar="CHIP", help="A preset or a YAML file. Without it, list the presets."),
+    ] = None,
     settings: Settings = None,
     vectors: Annotated[
         int, typer.Option("--vectors", metavar="N", help="Vectors sent through a tile for each loading.")
     ] = 1024,
-    seed: Annotated[int, typer.Option("--seed", metavar="N", help="The die to simulate.")] = 0,
+    seed: Annotated[int, typer.Option("--seed", metavar="N", help="The seed of the simulated die.")] = 0,
     out: Annotated[
         Path | None, typer.Option("--out", metavar="DIR", help="A folder for the plots and the report.")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """List the chip presets, or show one chip's link budget, effective bits, energy and throughput."""
+    """List the presets, or show one chip's budget. That is its light, effective bits, energy and speed."""
     from photonsim.chip import Chip
-    from photonsim.cli.terminal import print_table
     from photonsim.config import parse_settings
 
     if chip is None:
@@ -46,11 +49,11 @@ def chips(
     result = budget(datasheet, vectors_per_load=vectors, seed=seed)
     for table in tables(result):
         print_table(table.title, table.rows, table.labels)
-        typer.echo(f"{table.note}\n")
-    typer.echo(finding(result))
+        echo(f"{table.note}\n")
+    echo(finding(result))
     for warning in warnings(result):
-        typer.echo(f"warning: {warning}", err=True)
+        echo(f"warning: {warning}", err=True)
     if out:
-        typer.echo(f"\nReport: {write_report(result, out, overwrite=overwrite)}")
+        echo(f"\nReport: {write_report(result, out, overwrite=overwrite)}")
     else:
-        typer.echo("\nAdd --out DIR for plots and a report.")
+        echo("\nAdd --out DIR for plots and a report.")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from photonsim.cli.options import Overwrite, Settings
+from photonsim.cli.terminal import echo
 
 
 def _column(option: str, what: str) -> Any:
@@ -29,7 +30,8 @@ def fit(
     x_unit: Annotated[str | None, _unit("--x-unit", "what was swept")] = None,
     y_unit: Annotated[str | None, _unit("--y-unit", "what was read")] = None,
     dark: Annotated[
-        float | None, typer.Option("--dark", metavar="READING", help="The reading with no light.")
+        float | None,
+        typer.Option("--dark", metavar="READING", help="The reading with no light, in the column's unit."),
     ] = None,
     near_nm: Annotated[
         float | None,
@@ -40,15 +42,23 @@ def fit(
     resistance_ohm: Annotated[
         float | None,
         typer.Option(
-            "--resistance-ohm", metavar="OHM", help="Of a heater, or a detector's load or amplifier."
+            "--resistance-ohm",
+            metavar="OHM",
+            help="A heater's resistance, or a detector's load or transimpedance.",
         ),
     ] = None,
     curve: Annotated[
         bool | None,
-        typer.Option("--curve/--no-curve", help="Tabulate a modulator; by default, where it is not sin²."),
+        typer.Option(
+            "--curve/--no-curve",
+            help="Keep a modulator's curve as a table, or as sin²; by default, a table if sin² fits badly.",
+        ),
     ] = None,
     chip: Annotated[
-        str, typer.Option("--chip", metavar="CHIP", help="The preset or YAML file that the fit updates.")
+        str,
+        typer.Option(
+            "--chip", metavar="CHIP", help="The preset or YAML file that the written chip starts from."
+        ),
     ] = "mrr16",
     settings: Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one flat JSON object.")] = False,
@@ -58,7 +68,7 @@ def fit(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Fit a modulator, ring, interferometer, heater or detector to a lab file."""
+    """Fit one part to a lab file. The part is a modulator, ring, interferometer, heater or detector."""
     from photonsim.calibration import fits
     from photonsim.chip import Chip
     from photonsim.config import parse_settings
@@ -83,6 +93,6 @@ def fit(
         from photonsim.report import write_report
 
         closing = [*result.chip_notes(), f"Report: {write_report(result, out, overwrite=overwrite)}"]
-    typer.echo(json.dumps(result.as_dict(), indent=2) if as_json else f"{result}\n")
+    echo(json.dumps(result.as_dict(), indent=2) if as_json else f"{result}\n")
     if out or not as_json:
-        typer.echo("\n".join(closing), err=as_json)
+        echo("\n".join(closing), err=as_json)
