@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from photonsim.studies.check import check as check
     from photonsim.training.adaptation import adapt as adapt
 
-_PACKAGES = ["bench", "devices", "init", "interop", "models", "nn", "studies", "training"]
+_PACKAGES = ["bench", "init", "interop", "models", "nn", "studies", "training"]
 _HOMES = {
     "Bench": "bench",
     "SimulatedBench": "bench",

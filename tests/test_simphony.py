@@ -144,10 +144,16 @@ def test_an_export_checks_its_arguments():
         simphony_netlist(die, torch.zeros(1, 4, 4), row=4)
 
 
-def test_without_simphony_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "sax", None)
-    with pytest.raises(ps.InputError, match=r"photonsim\[simphony\]"):
-        to_simphony(ps.Chip.load("mrr4").fabricate(0), torch.zeros(1, 4, 4))
+@pytest.mark.parametrize(
+    "model",
+    ["ring", (lambda wl: {}, None), lambda: {}, lambda **_: 0.5, lambda **_: None],
+    ids=["text", "circuit and its info", "no wavelength", "a number", "nothing"],
+)
+def test_what_is_no_sax_model_is_refused(sax, model):
+    with pytest.raises(ps.InputError, match="a function of `wl` that returns"):
+        with_simphony_ring(ps.Chip.load("mrr4"), model)
+    with pytest.raises(ps.InputError, match="a function of `wl` and `voltage`"):
+        with_simphony_mzi(ps.Chip.load("mrr4"), model, sweep_v=(0, 4))
 
 
 def test_importing_the_package_leaves_jax_alone():

@@ -40,7 +40,15 @@ def passive_powers(
 ) -> list[Reals]:
     """The power from the port `source` at each of `outputs`, if no input at all comes out stronger."""
     sax = library("sax")
-    dense, ports = sax.sdense(model(wl=wavelengths_nm * 1e-3, **settings))
+    try:
+        dense, ports = sax.sdense(model(wl=wavelengths_nm * 1e-3, **settings))
+    except Exception as error:  # the user's code, or SAX's complaint about what it returned
+        takes = " and ".join(f"`{name}`" for name in ("wl", *settings))
+        raise InputError(
+            f"the model must be a SAX model: a function of {takes} that returns S-parameters, such as the "
+            f"first of the two values that sax.circuit returns; calling it gave {type(error).__name__}: "
+            f"{str(error)[:200]}"
+        ) from error
     for port in (source, *outputs):
         if port not in ports:
             raise InputError(f"the model has no port {port!r}; {suggestion(port, ports)}")
