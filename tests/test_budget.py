@@ -149,7 +149,7 @@ def test_the_command_prints_and_saves_one_budget(capsys, tmp_path):
     assert "above its limit of 19.3 GBd" in err
     assert saved["macs_per_s"] == pytest.approx(16 * 64 / (10e-6 + 64 / 25e9))
     assert ps.Chip.load(tmp_path / "chip.yaml") == MRR4.override({"symbol_rate_gbd": 25})
-    assert {path.name for path in (tmp_path / "figures").iterdir()} == {"spectra.svg", "curves.svg"}
+    assert {path.name for path in (tmp_path / "figures").iterdir()} >= {"spectra.svg", "curves.svg"}
     assert run(capsys, "mrr4", "--out", tmp_path)[0] == 2
 
 

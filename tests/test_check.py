@@ -60,7 +60,7 @@ def test_a_starved_laser_ranks_first(starved):
     assert starved.impairments[0].name == "thermal"
     assert list(starved.advice[0].settings) == ["laser.power_mw"]
     assert "laser.power_mw" in best_change(starved)
-    assert "ADC resolution: none passes" in limits(starved)[1]
+    assert "ADC resolution: changing it alone is not enough" in limits(starved)[1]
 
 
 def test_the_least_power_passes_a_full_check_and_a_quarter_of_it_fails(model, batches):
@@ -112,7 +112,7 @@ def test_advice_stays_inside_a_rings_power_limit(model, batches):
     ratio = min(margin.ratio for margin in margins(chip.override({"laser.power_mw": max(sweep.points)})))
     assert 1 <= ratio < 1.01
     assert sweep.least is None
-    assert "none passes" in limits(result)[0]
+    assert "changing it alone is not enough" in limits(result)[0]
     assert not any(m.warning for trial in result.advice for m in margins(chip.override(trial.settings)))
 
 

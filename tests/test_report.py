@@ -1,51 +1,48 @@
-import base64
-import html
+import csv
+import io
 import math
-import re
-from pathlib import Path
-from xml.etree import ElementTree
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 import pytest
+from coloraide import Color
+from matplotlib.colors import TABLEAU_COLORS
 from scipy import stats
 
 from photonsim.chip import Chip
+from photonsim.cli.terminal import echo, print_table
 from photonsim.errors import InputError
 from photonsim.report import check_folder, write_report
 from photonsim.report.folder import write_files
+from photonsim.report.formats import csv_text
 from photonsim.report.study import FILES, error_table, finding
+from photonsim.report.study.fields import field_label
+from photonsim.report.style import COLOURS, nth_look
 from photonsim.studies import Arm, Run, Study, StudyResult, differences
+from photonsim.studies.arms import INITIALIZERS
 from photonsim.studies.probe import BIN_EDGES, LayerSignal
 from photonsim.studies.results import DataFacts
 from photonsim.training import History, Score, Spent
 
 IDEAL = Chip.load("ideal")
+JUST_NOTICEABLE = 2.3  # as a difference of colours, ΔE
 
 
-def made_up(errors, chip=IDEAL):
+def made_up(errors, chip=IDEAL, **fields):
     """A result with the given test errors for each initializer; NaN is a diverged run."""
     seeds = range(len(next(iter(errors.values()))))
-    study = Study(
-        model={"kind": "mlp", "hidden": [4]},
-        recipe={"steps": 1},
-        inits=[*errors],
-        chips=[chip],
-        training=["in_situ"],
-        seeds=seeds,
-    )
-    layers = [LayerSignal(1.0, 0.1, np.full(len(BIN_EDGES) - 1, 0.005))] * 2
+    fields = {"model": {"kind": "mlp", "hidden": [4]}, "training": ["in_situ"]} | fields
+    study = Study(recipe={"steps": 1}, inits=[*errors], chips=[chip], seeds=seeds, **fields)
+    histogram = np.full(len(BIN_EDGES) - 1, 0.005)
+    layers = [LayerSignal(1.0, 1e-6, histogram), LayerSignal(0.2, 0.1, histogram)]
     runs = []
-    for name, values in errors.items():
+    for (name, values), training in product(errors.items(), study.training):
         for seed, error in enumerate(values):
             score, diverged = Score(1.0, error), math.isnan(error)
-            history = History(
-                [1.0],
-                {0: Score(2.3, 90)} | ({} if diverged else {1: score}),
-                diverged,
-                {1: Spent(9, 1, 1, 1)},
-            )
-            arm = Arm(name, chip.name, "in_situ")
+            curve = {0: Score(2.3, 90)} | ({} if diverged else {1: score})
+            history = History([1.0], curve, diverged, {1: Spent(9, 1, 1, 1)}, angles_deg={1: 30.0})
+            arm = Arm(name, chip.name, training)
             runs.append(Run(arm, seed, diverged, score, score, history, layers, [] if diverged else layers))
     return StudyResult(study, DataFacts("toy", 1000, 1000, 10, (4,), (0, 1)), runs[::-1])
 
@@ -87,26 +84,71 @@ def test_the_table_gives_no_mean_of_survivors():
     assert error_table(result)[1] == ["ideal", "in situ", "1 of 3 diverged", "5.00 ± 1.00"]
 
 
-def test_the_folder_is_complete_and_self_contained_and_names_stay_text(tmp_path):
-    name = r"=<script>alert(1)</script> $\oops$ µ"
-    result = made_up({"relu": [math.nan] * 2, "he": [4, 5]}, IDEAL.override({"name": name}))
-    page = write_report(result, tmp_path).read_text(encoding="utf-8")
-    assert {file.relative_to(tmp_path) for file in tmp_path.rglob("*.*")} == set(map(Path, FILES)) - {
-        Path("figures/angles.svg")
-    }
-    assert "<script" not in page
-    assert finding(result) in html.unescape(page)
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
-    embedded = {base64.b64decode(image) for image in re.findall(r'base64,([^"]*)', page)}
-    assert embedded == {file.read_bytes() for file in (tmp_path / "figures").iterdir()}
-    assert {name, "Test error (%)"} <= set(
-        ElementTree.parse(tmp_path / "figures/error.svg").getroot().itertext()
+@pytest.mark.parametrize("vision", ["protan", "deutan", "tritan"])
+def test_the_colours_stay_apart_for_a_reader_who_lacks_one_kind_of_cone(vision):
+    def least_difference(colours):
+        seen = [Color(colour).filter(vision).clip("srgb") for colour in colours]
+        return min(one.delta_e(other, method="2000") for one, other in combinations(seen, 2))
+
+    assert least_difference([*COLOURS, "white"]) > 3 * JUST_NOTICEABLE
+    assert least_difference(TABLEAU_COLORS.values()) < 3 * JUST_NOTICEABLE  # matplotlib's own would fail
+
+
+def test_colour_is_never_all_that_tells_two_series_apart():
+    looks = [nth_look(index, "") for index in range(28)]
+    assert len({(look["marker"], look["linestyle"]) for look in looks}) == len(looks)
+    assert len({look["marker"] for look in looks[: len(INITIALIZERS)]}) == len(INITIALIZERS)
+
+
+@pytest.mark.parametrize(
+    ("field", "label"),
+    [
+        ("laser.power_mw", "Laser power (mW)"),
+        ("laser.rin_db_per_hz", "Laser RIN (dB/Hz)"),
+        ("detector.thermal_noise_pa_per_sqrt_hz", "Detector thermal noise (pA/√Hz)"),
+        ("modulator.v_pi_v", "Modulator Vπ (V)"),
+        ("bank.drift_per_k", "Bank drift (1/K)"),
+        ("energy.adc_fj_per_step", "Energy ADC (fJ/step)"),
+        ("lab.seconds_per_step", "Lab seconds per step"),
+        ("adc.bits", "ADC bits"),
+    ],
+)
+def test_a_swept_field_is_labelled_with_its_unit(field, label):
+    assert field_label(field) == label
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_spreadsheet_finds_no_formula_and_negative_numbers_stay_numbers(delimiter):
+    names = ["=1+1", "+1", "-A1", "@SUM(A1)", "\t=1", "\r=1", "\n=1", " =1", "a\r=1", "a;=1", "a-b"]
+    text = csv_text(pd.DataFrame({"=name": names, "mixed": [-3, *names[1:]], "rin": -150.5}))
+    cells = [cell for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) for cell in row]
+    assert {cell for cell in cells if cell.lstrip(" ").startswith(tuple("=+-@\t\r"))} <= {"-3", "-150.5"}
+    table = pd.read_csv(io.StringIO(text))
+    assert table.rin.tolist() == [-150.5] * len(names)
+    assert (table.mixed[0], table.iat[0, 0], table.iat[-1, 0]) == ("-3", "'=1+1", "a-b")
+
+
+def test_names_cannot_drive_the_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    name = "[/x][red]:cat:\x1b]0;\x07\x9b\r"
+    print_table("Title", [[name], [name]], 1)
+    echo(name)
+    assert capsys.readouterr().out.count(r"[/x][red]:cat:\x1b]0;\x07\x9b\r") == 3
+
+
+def test_no_figure_of_a_replaced_report_stays_unless_it_was_edited(tmp_path, monkeypatch):
+    monkeypatch.setattr("photonsim.report.drawing.svg", lambda draw, width: "<svg/>")
+    write_report(made_up({"he": [4]}), tmp_path)
+    (tmp_path / "figures/cost.svg").write_text("<svg>mine</svg>")
+    linear = made_up({"he": [4]}, model={"kind": "linear"}, training=["ex_situ"])
+    with pytest.raises(InputError, match="already exists"):
+        write_report(linear, tmp_path)
+    assert (tmp_path / "figures/variance.svg").exists()
+    write_report(linear, tmp_path, overwrite=True)
+    left = {file.stem.removesuffix("-narrow") for file in (tmp_path / "figures").iterdir()}
+    assert (
+        left == {"error", "learning-curves", "cost"} and not (tmp_path / "figures/cost-narrow.svg").exists()
     )
-    table = pd.read_csv(tmp_path / "results.csv")
-    assert set(table.chip) == {f"'{name}"}
-    assert table.status.tolist() == ["diverged", "diverged", "ok", "ok"]
-    np.testing.assert_array_equal(table.test_error_pct, [math.nan, math.nan, 4, 5])
-    assert Study.load(tmp_path / "study.yaml") == result.study
 
 
 def test_an_earlier_result_is_replaced_only_on_request(tmp_path):

@@ -10,7 +10,7 @@ import yaml
 
 import photonsim as ps
 from photonsim.cli import main
-from photonsim.report.study import files
+from photonsim.report import drawing
 from photonsim.studies import Study, jobs, run_study, schedule
 from photonsim.studies.plan import Plan
 
@@ -35,7 +35,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(files, "svg", lambda draw: "<svg/>")  # drawing is slow, and tested elsewhere
+    monkeypatch.setattr(drawing, "svg", lambda *_: "<svg/>")  # drawing is slow, and tested elsewhere
 
 
 @pytest.fixture

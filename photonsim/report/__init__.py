@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 from photonsim.report.folder import check_folder, write_files
-from photonsim.report.page import render
+from photonsim.report.page import embedded, render
 
 __all__ = ["check_folder", "write_report"]
 
@@ -17,5 +17,19 @@ def write_report(result: object, folder: str | Path, *, overwrite: bool = False)
     for kind in _KINDS:
         if render.dispatch(type(result)) is render.dispatch(object):
             importlib.import_module(f"{__name__}.{kind}")
-    write_files(Path(folder), render(result), overwrite=overwrite)
-    return Path(folder) / "report.html"
+    folder, files = Path(folder), render(result)
+    stale = [figure for figure in _figures_of(folder) if f"figures/{figure.name}" not in files]
+    write_files(folder, files, overwrite=overwrite)
+    for figure in stale:
+        figure.unlink()
+    return folder / "report.html"
+
+
+def _figures_of(folder: Path) -> list[Path]:
+    """Those of an earlier report, as it wrote them. Left beside a new one, they would pass for its own."""
+    try:
+        page = (folder / "report.html").read_bytes()
+        figures = (folder / "figures").glob("*.svg")
+        return [figure for figure in figures if f'"{embedded(figure.read_bytes())}"'.encode() in page]
+    except OSError:
+        return []

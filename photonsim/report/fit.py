@@ -1,8 +1,6 @@
 """The report of a part fitted to a lab file. It needs no torch."""
 
-import json
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +12,16 @@ from photonsim.calibration.fits import Fit
 from photonsim.calibration.fits.result import Trace
 from photonsim.calibration.labfiles.column import Reals
 from photonsim.errors import InputError
+from photonsim.report.drawing import drawn
+from photonsim.report.formats import json_text
+from photonsim.report.layout import blank, columns_for
 from photonsim.report.page import page_files, render
-from photonsim.report.style import COLOURS, literal, svg
+from photonsim.report.style import BLUE, GREY
 
 _PARTS = {"mzm": "modulator", "mzi": "interferometer"}
-_GREY, _BLUE = COLOURS[0], COLOURS[3]
 _MOST_DOTS = 400
 _MOST_BINS = 1000
+_TICKS_PER_IN = 1.5
 
 
 def _outline(y: Reals) -> NDArray[np.intp]:
@@ -33,48 +34,56 @@ def _outline(y: Reals) -> NDArray[np.intp]:
 def _readings(panel: Axes, x: Reals, y: Reals, label: str | None = None) -> None:
     shown = _outline(y)
     style: dict[str, Any] = {"marker": ".", "linestyle": ""} if len(x) <= _MOST_DOTS else {"linewidth": 0.6}
-    panel.plot(x[shown], y[shown], color=_GREY, label=label, **style)
-    panel.ticklabel_format(useOffset=False)
+    panel.plot(x[shown], y[shown], color=GREY, label=label, **style)
 
 
-def _figure(traces: tuple[Trace, ...]) -> Figure:
-    """A column for each trace: the whole spectrum in dB if it is one, the fit, and the residuals."""
-    heights = [1.7, 2.6, 1.3] if traces[0].decibels else [2.8, 1.3]
-    figure = Figure(figsize=(8, 0.5 + sum(heights)))  # a layout engine would double the time
-    figure.subplots_adjust(left=0.14, right=0.97, bottom=0.11, top=0.87, wspace=0.42, hspace=0.25)
-    grid = figure.subplots(len(heights), len(traces), height_ratios=heights, squeeze=False)
-    for trace, (*overview, curve, residuals) in zip(traces, grid.T, strict=True):
-        used = ~np.isnan(trace.fitted)
-        x, fitted = trace.x[used], trace.fitted[used]
-        for panel in overview:
-            peak = trace.y.max()
-            _readings(panel, trace.x, 10 * np.log10((trace.y / peak).clip(min=1e-6)))
-            panel.axvspan(x[0], x[-1], color=_BLUE, alpha=0.2, linewidth=0)
-            panel.set(ylabel="dB from the peak")
-        around = used if overview else slice(None)
-        _readings(curve, trace.x[around], trace.y[around], "measured")
-        curve.plot(x, fitted, color=_BLUE, label="fit")
-        [*overview, curve][0].set(title=literal(trace.y_label))
-        curve.tick_params(labelbottom=False)
-        residuals.sharex(curve)
-        _readings(residuals, x, trace.y[used] - fitted)
-        residuals.axhline(0, color=_BLUE)
-        residuals.set(xlabel=literal(trace.x_label), ylabel="residual")
-        residuals.locator_params("x", nbins=8 // len(traces))
-    figure.legend(*curve.get_legend_handles_labels(), loc="upper center", ncols=2)
+def _figure(fit: Fit) -> Figure:
+    """For each trace: the whole spectrum in dB if it is one, the fit, and the residuals."""
+    traces = fit.finding.traces
+    heights = [1.0, 1.5, 0.9] if traces[0].decibels else [2.0, 0.9]
+    columns = columns_for(len(traces))
+    heights *= len(traces) // columns
+    figure = blank(sum(height + 0.5 for height in heights))
+    grid = figure.subplots(len(heights), columns, height_ratios=heights, squeeze=False)
+    stacks = grid.T.reshape(len(traces), -1)
+    for trace, stack in zip(traces, stacks, strict=True):
+        _draw(trace, stack)
+        stack[-1].locator_params("x", nbins=int(_TICKS_PER_IN * figure.get_figwidth() / columns))
+    ports = [role for role in ("through", "drop") if role in fit.finding.columns]
+    for port, stack in zip(ports, stacks, strict=False):
+        stack[0].set_title(f"{port.capitalize()} port")
     return figure
+
+
+def _draw(trace: Trace, stack: list[Axes]) -> None:
+    *overview, curve, residuals = stack
+    used = ~np.isnan(trace.fitted)
+    x, fitted = trace.x[used], trace.fitted[used]
+    for panel in overview:
+        _readings(panel, trace.x, 10 * np.log10((trace.y / trace.y.max()).clip(min=1e-6)))
+        panel.axvspan(x[0], x[-1], color=BLUE, alpha=0.2, linewidth=0)
+        panel.set(xlabel=trace.x_label, ylabel="From peak (dB)")
+    around = used if overview else slice(None)
+    _readings(curve, trace.x[around], trace.y[around], "measured")
+    curve.plot(x, fitted, color=BLUE, linestyle="--", label="fit")
+    curve.set_ylabel(trace.y_label)
+    curve.tick_params(labelbottom=False)
+    residuals.sharex(curve)
+    _readings(residuals, x, trace.y[used] - fitted)
+    residuals.axhline(0, color=BLUE, linestyle="--")
+    residuals.set(xlabel=trace.x_label, ylabel=f"Residual in\n{trace.y_label}")
 
 
 @render.register
 def _fit_files(fit: Fit) -> dict[str, str]:
-    files = {"fit.json": json.dumps(fit.as_dict(), indent=2) + "\n"}
+    files = {"fit.json": json_text(fit.as_dict())}
     with suppress(InputError):  # the page says why
         files["chip.yaml"] = fit.chip_yaml()
     page = page_files(
         "fit.html",
-        {"fit": svg(partial(_figure, fit.finding.traces))},
+        drawn(fit, {"fit": _figure}),
         title=f"Fit of the {_PARTS.get(fit.part, fit.part)} in {fit.source}",
-        finding="; ".join(f"{name} {figure}" for name, figure in list(fit.figures.items())[:2]) + ".",
+        finding="; ".join(f"{name} = {figure}" for name, figure in list(fit.figures.items())[:2]) + ".",
         rows=[["figure", "value"], *([name, str(figure)] for name, figure in fit.figures.items())],
         fit=fit,
         resolved=files.get("chip.yaml"),

@@ -1,15 +1,33 @@
-"""What every kind of report shares: the page, its figures and its tables."""
+"""What every kind of report shares: the page, and the files of its figures."""
 
 import base64
 import functools
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import jinja2
 
-if TYPE_CHECKING:
-    import pandas as pd
+from photonsim.printable import printable
+from photonsim.report.drawing import Drawn
+
+Rows = list[list[str]]
+"""A table as text, the header first."""
+
+
+class Table(NamedTuple):
+    """For the page and the terminal alike. The columns after the first `labels` are numbers."""
+
+    title: str
+    rows: Rows
+    note: str
+    labels: int = 1
+
+
+def embedded(svg: bytes) -> str:
+    """A figure as a page holds it."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("photonsim.report"),
@@ -18,6 +36,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["embedded"] = embedded
 
 
 @functools.singledispatch
@@ -26,21 +45,15 @@ def render(result: object) -> dict[str, str]:
     raise TypeError(f"there is no report for a {type(result).__name__}")
 
 
-def figure_file(name: str) -> str:
-    """Where a figure is saved, relative to the report."""
-    return f"figures/{name}.svg"
+def figure_files(*names: str) -> list[str]:
+    """Where these figures are saved, relative to the report: each wide, and then narrow."""
+    return [f"figures/{name}{width}.svg" for name in names for width in ("", "-narrow")]
 
 
-def page_files(template: str, figures: Mapping[str, str], **values: object) -> dict[str, str]:
+def page_files(template: str, figures: Mapping[str, Drawn], **values: object) -> dict[str, str]:
     """`report.html` from a template that extends `page.html`, and a file for each SVG embedded in it."""
     html = _TEMPLATES.get_template(template).render(
-        figures={name: base64.b64encode(svg.encode()).decode() for name, svg in figures.items()},
-        versions={name: version(name) for name in ("photonsim", "torch")},
-        **values,
+        figures=figures, versions={name: version(name) for name in ("photonsim", "torch")}, **values
     )
-    return {**{figure_file(name): svg for name, svg in figures.items()}, "report.html": html}
-
-
-def csv_text(table: "pd.DataFrame") -> str:
-    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return table.replace(r"^(\s*[=+\-@])", r"'\1", regex=True).to_csv(index=False, lineterminator="\n")
+    svgs = [svg for figure in figures.values() for svg in figure]
+    return {**dict(zip(figure_files(*figures), svgs, strict=True)), "report.html": printable(html)}

@@ -1,67 +1,43 @@
-"""The look of every figure, and its way to SVG."""
+"""Colours, marks and scales that every figure shares."""
 
-import io
-import math
-from collections.abc import Callable
+from typing import Any
 
-import matplotlib as mpl
-import matplotlib.style
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogFormatter
 
 COLOURS = ("#555555", "#E69F00", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#56B4E9")
-"""Grey, then Okabe and Ito's palette for colour-blind readers. Pair each with its marker."""
-MARKERS = ("s", "^", "D", "o", "v", "P", "X")
+"""Grey, then Okabe and Ito's palette for colour-blind readers. Each needs a mark or dashes of its own too."""
+GREY, ORANGE, GREEN, BLUE, RED, _, SKY = COLOURS
 
-_STYLE = {
-    "font.size": 10,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
-    "legend.frameon": False,
-    "lines.markersize": 4.5,
-    "svg.fonttype": "none",  # Text stays text: editable for a paper, and in any script.
-    "svg.hashsalt": "photonsim",  # The same figure gives the same file.
-}
+SERIES = " "
+"""Put it before a label that a user may have chosen: matplotlib leaves out those that begin with `_`."""
+
+_MARKERS = ("s", "^", "D", "o", "v", "P", "X", "*")
+_DASHES = ("-", "--", ":", "-.")
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def svg(draw: Callable[[], Figure]) -> str:
-    """Draw a figure in the house style, whatever the caller's own matplotlib settings are."""
-    text = io.StringIO()
-    with mpl.style.context(["default", _STYLE]):
-        draw().savefig(text, format="svg", metadata={"Date": None})
-    return text.getvalue()
-
-
-def panels(count: int, *, columns: int = 2, height: float = 2.7) -> tuple[Figure, list[Axes]]:
-    """A page-wide figure of `count` panels, in rows that are `height` inches tall."""
-    columns = min(columns, count)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(8, 0.4 + height * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-
-
-def share_y(axes: list[Axes]) -> None:
-    """Give panels that are already drawn one vertical range."""
-    drawn = [panel for panel in axes if panel.has_data()] or axes
-    lows, highs = zip(*(panel.get_ylim() for panel in drawn), strict=True)
-    for panel in axes:
-        panel.set_ylim(min(lows), max(highs))
-
-
-def legend_above(figure: Figure) -> None:
-    """One legend for the labelled artists of all panels."""
-    entries = {
-        label: handle
-        for panel in figure.axes
-        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+def nth_look(index: int, label: str) -> dict[str, Any]:
+    """After the palette's last colour, it starts again with other marks and dashes."""
+    turn, colour = divmod(index, len(COLOURS))
+    return {
+        "color": COLOURS[colour],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[turn % len(_DASHES)],
+        "label": SERIES + label,
     }
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=4)
 
 
-def literal(name: str) -> str:
-    """A user's name as a label, which matplotlib must not read as mathematics."""
-    return name.replace("$", r"\$")
+class _PlainPowers(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        if not super().__call__(x, pos):
+            return ""
+        if 1e-3 <= x < 1e4:
+            return f"{x:g}"
+        digits, exponent = f"{x:e}".split("e")
+        return f"{float(digits):g}×10".removeprefix("1×") + str(int(exponent)).translate(_RAISED)
+
+
+def plain_powers(axis: Axis) -> None:
+    """Label a logarithmic axis without mathematical markup, which is switched off for users' names."""
+    axis.set(major_formatter=_PlainPowers(), minor_formatter=_PlainPowers())

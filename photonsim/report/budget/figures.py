@@ -8,9 +8,8 @@ from photonsim.chip.budget import Budget, typical_weights
 from photonsim.chip.modulators import Modulators
 from photonsim.chip.ring_parts import MicroringBank
 from photonsim.devices.units import from_db
-from photonsim.report.style import COLOURS, legend_above, panels
-
-GREY, ORANGE, GREEN, BLUE = COLOURS[:4]
+from photonsim.report.layout import panels
+from photonsim.report.style import BLUE, GREEN, GREY, ORANGE
 
 
 def spectra(budget: Budget) -> Figure:
@@ -24,23 +23,22 @@ def spectra(budget: Budget) -> Figure:
     wanted = typical_weights(budget.chip)[:1]
     controls = die.twin().solve(wanted)
 
-    figure, axes = panels(3, columns=1, height=1.9)
+    figure, axes = panels(3, columns=1, height=1.7)
     for panel, title, setting in zip(
         axes, ("Heaters off", "Programmed"), (0 * controls, controls), strict=False
     ):
         through, drop = (power[0, 0, 0] for power in die.bank(setting).spectra(setting, wavelengths_nm))
         panel.plot(wavelengths_nm, through, color=BLUE, linewidth=1, label="through")
-        panel.plot(wavelengths_nm, drop, color=ORANGE, linewidth=1, label="drop")
-        panel.set(title=title, ylabel="share of power", ylim=(0, 1.02))
+        panel.plot(wavelengths_nm, drop, color=ORANGE, linewidth=1, dashes=(3, 1), label="drop")
+        panel.set(title=title, ylabel="Share of power", ylim=(0, 1.02))
     axes[2].plot(wavelengths_nm, (drop - through) / bank.weight_range, color=GREEN, linewidth=1)
     axes[2].plot(channels_nm, wanted[0, 0, 0], "o", color="black", label="wanted weight")
-    axes[2].set(title="Drop minus through, over the weight range", ylabel="weight", xlabel="wavelength, nm")
+    axes[2].set(title="Drop minus through, over the weight range", ylabel="Weight")
     for panel in axes:
         for channel_nm in channels_nm:
             panel.axvline(channel_nm, color=GREY, linewidth=0.6, linestyle=":", label="channel")
-        panel.set_xlim(low_nm, high_nm)
+        panel.set(xlabel="Wavelength (nm)", xlim=(low_nm, high_nm))
         panel.grid(False, axis="x")
-    legend_above(figure)
     return figure
 
 
@@ -49,18 +47,17 @@ def curves(budget: Budget) -> Figure:
     die, spec = budget.die, budget.chip.modulator
     figure, (curve, errors) = panels(2)
     voltage_v = spec.v_null_v + spec.v_pi_v * torch.linspace(-0.5, 1.5, 201, dtype=torch.float64)
-    for copy, colour, width, label in (
-        (die, ORANGE, 0.6, "this die"),
-        (die.chip.nominal(), BLUE, 1.5, "datasheet"),
+    for copy, look, label in (
+        (die, {"color": ORANGE, "linewidth": 0.6}, "this die's modulators"),
+        (die.chip.nominal(), {"color": BLUE, "linestyle": "--"}, "datasheet"),
     ):
         shares = Modulators.of(copy, "input").transmission(voltage_v.view(-1, 1, 1))[:, 0]
         shown = shares[:, : 64 if copy is die else 1] * from_db(-spec.insertion_loss_db)
-        curve.plot(voltage_v, shown, color=colour, linewidth=width)[0].set_label(label)
-    curve.set(title="Input modulators", xlabel="voltage, V", ylabel="transmission")
-    curve.legend(loc="upper left")
+        curve.plot(voltage_v, shown, **look)[0].set_label(label)
+    curve.set(title="Input modulators", xlabel="Voltage (V)", ylabel="Transmission")
 
     weights = typical_weights(budget.chip)
     wanted, error = (values.flatten()[:1024] for values in (weights, die.realize(weights) - weights))
     errors.plot(wanted, error, ".", color=GREEN, markersize=2.5)
-    errors.set(title="Weights", xlabel="wanted weight", ylabel="real minus wanted")
+    errors.set(title="Weights", xlabel="Wanted weight", ylabel="Real minus wanted weight")
     return figure

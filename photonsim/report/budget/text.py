@@ -1,10 +1,9 @@
 """A budget in words and tables, for the page and the terminal alike."""
 
-from typing import NamedTuple
-
 from photonsim.chip.budget import ADC_SIGMAS, Budget
 from photonsim.chip.ring_parts import CROWDED_LINEWIDTHS, MicroringBank
 from photonsim.devices.units import from_db, prefixed
+from photonsim.report.page import Table
 
 _CAUSES = {
     "receiver": "thermal noise and dark current",
@@ -15,13 +14,6 @@ _CAUSES = {
     "weights": "weight error",
     "adc": "ADC",
 }
-
-
-class Table(NamedTuple):
-    title: str
-    rows: list[list[str]]  # the header first
-    note: str
-    labels: int = 1
 
 
 def finding(budget: Budget) -> str:

@@ -1,21 +1,20 @@
 """The files of a calibration's folder."""
 
-import json
-import math
-from functools import partial
-
 from photonsim.calibration.twin import Calibration
 from photonsim.report.calibration import figures, text
-from photonsim.report.page import figure_file, page_files, render
-from photonsim.report.style import svg
+from photonsim.report.drawing import drawn
+from photonsim.report.formats import json_text
+from photonsim.report.page import figure_files, page_files, render
 
 _DRAWINGS = {"validation": figures.validation, "devices": figures.devices}
-FILES = ("report.html", "calibration.json", *map(figure_file, _DRAWINGS))
+FILES = ("report.html", "calibration.json", *figure_files(*_DRAWINGS))
 
 
 def _numbers(result: Calibration) -> dict[str, object]:
-    scores = {name: getattr(result, name) for name in ("accuracy_bits", "working_bits", "prediction_bits")}
     fields = (
+        "accuracy_bits",
+        "working_bits",
+        "prediction_bits",
         "recalibration",
         "passed",
         "resonance_error_pm",
@@ -27,7 +26,6 @@ def _numbers(result: Calibration) -> dict[str, object]:
     )
     return {
         "chip": result.twin.chip.name,
-        **{name: score if math.isfinite(score) else None for name, score in scores.items()},
         **{name: getattr(result, name) for name in fields},
         "settings": sum(result.settings.values()),
         "settings_by_stage": result.settings,
@@ -39,10 +37,11 @@ def _numbers(result: Calibration) -> dict[str, object]:
 def _calibration_files(result: Calibration) -> dict[str, str]:
     page = page_files(
         "calibration.html",
-        {name: svg(partial(draw, result)) for name, draw in _DRAWINGS.items()},
+        drawn(result, _DRAWINGS),
         chip=result.twin.chip,
         finding=text.finding(result),
+        passed=result.passed,
         warnings=result.warnings,
         tables=text.tables(result),
     )
-    return {"calibration.json": json.dumps(_numbers(result), indent=2) + "\n", **page}
+    return {"calibration.json": json_text(_numbers(result)), **page}

@@ -1,7 +1,7 @@
 """A calibration in words and tables, for the page and the terminal alike."""
 
 from photonsim.calibration.twin import Calibration
-from photonsim.report.budget.text import Table
+from photonsim.report.page import Table
 
 _MOST_DEAD = 64  # in the table
 

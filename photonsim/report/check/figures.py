@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator
 
 from photonsim.report.check.text import SWEPT
-from photonsim.report.style import COLOURS, legend_above, literal, panels
+from photonsim.report.layout import panels, tick_name
+from photonsim.report.style import BLUE, GREY, ORANGE, RED, SKY, plain_powers
 from photonsim.studies.check import CheckResult
 from photonsim.studies.check.intervals import Estimate
 from photonsim.studies.check.metric import Values
 from photonsim.studies.check.sweeps import DRIFT, POWER
 
-GREY, ORANGE, _, BLUE, RED = COLOURS[:5]
 _LOOKS = {"passes": (BLUE, "o"), "unresolved": (ORANGE, "D"), "fails": (RED, "v")}
 _MOST_BARS = 12
 
@@ -33,31 +33,27 @@ def _losses(panel: Axes, result: CheckResult, points: Iterable[tuple[float, Esti
             panel.errorbar(places, values, errors, fmt=marker, color=colour, linewidth=1, label=outcome)
     panel.axhline(result.tolerance, color=GREY, linestyle="--", linewidth=1, label="tolerance")
     panel.axhline(0, color=GREY, linewidth=0.6)
-    panel.set_ylabel("accuracy lost, points" if result.is_accuracy else f"loss in {literal(result.metric)}")
+    panel.set_ylabel("Accuracy lost (points)" if result.is_accuracy else f"Loss in {result.metric}")
 
 
 def dies(result: CheckResult) -> Figure:
-    figure, (panel,) = panels(1, height=2.3)
+    figure, (panel,) = panels(1, height=2)
     _losses(panel, result, ((die.seed, die.loss, "passes" if die.passed else "fails") for die in result.dies))
-    panel.set_xlabel("seed of the noise" if result.one_die else "seed of the die")
+    panel.set_xlabel("Seed of the noise" if result.one_die else "Seed of the die")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    legend_above(figure)
     return figure
 
 
 def costs(result: CheckResult) -> Figure:
-    groups = {"Impairment switched off": result.impairments, "Layer kept digital": result.layer_costs}
-    groups = {title: ranked[:_MOST_BARS] for title, ranked in groups.items()}
+    groups = {"Impairment off": result.impairments, "Layer kept digital": result.layer_costs}
+    groups = {label: ranked[:_MOST_BARS] for label, ranked in groups.items()}
     rows = max(map(len, groups.values()))
-    figure, axes = panels(2, height=0.7 + 0.24 * rows)
-    for panel, (title, ranked) in zip(axes, groups.items(), strict=True):
+    figure, axes = panels(2, height=max(1.6, 0.5 + 0.18 * rows))
+    for panel, (label, ranked) in zip(axes, groups.items(), strict=True):
         values, errors = _with_errors(cost.trial.error_removed for cost in ranked)
-        panel.barh(
-            range(len(ranked)), 100 * values, xerr=100 * errors, color=BLUE, ecolor="black", height=0.6
-        )
-        names = [name if len(name := cost.label) <= 28 else f"…{name[-27:]}" for cost in ranked]
-        panel.set_yticks(range(len(ranked)), list(map(literal, names)))
-        panel.set(title=title, xlabel="squared output error removed, %", ylim=(rows - 0.5, -0.5))
+        panel.barh(range(len(ranked)), 100 * values, xerr=100 * errors, color=SKY, height=0.6)
+        panel.set_yticks(range(len(ranked)), [tick_name(cost.label) for cost in ranked])
+        panel.set(xlabel="Squared output error removed (%)", ylabel=label, ylim=(rows - 0.5, -0.5))
         panel.grid(False, axis="y")
     return figure
 
@@ -85,6 +81,7 @@ def sweeps(result: CheckResult) -> Figure:
             _near_the_tolerance(panel, result.tolerance)
         if field == POWER:
             panel.set_xscale("log")
+            plain_powers(panel.xaxis)
         elif field == DRIFT:
             panel.set_xscale("symlog", linthresh=min(abs(value) for value in sweep.points if value))
             panel.set_xticks(list(sweep.points))
@@ -92,6 +89,5 @@ def sweeps(result: CheckResult) -> Figure:
         else:
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-        panel.set_xlabel(", ".join(SWEPT[field]))
-    legend_above(figure)
+        panel.set_xlabel("{} ({})".format(*SWEPT[field]))
     return figure

@@ -4,14 +4,13 @@ import math
 
 from photonsim.devices.units import prefixed
 from photonsim.report.check.text import SWEPT, change, interval, share
+from photonsim.report.page import Rows
 from photonsim.studies.check import CheckResult
 from photonsim.studies.check.results import Trial
 
-Rows = list[list[str]]
-
 
 def _trial_header(result: CheckResult) -> list[str]:
-    return ["error removed", "loss then" + ", points" * result.is_accuracy]
+    return ["error removed", "loss then" + " (points)" * result.is_accuracy]
 
 
 def _trial(result: CheckResult, trial: Trial) -> list[str]:
@@ -58,7 +57,7 @@ def layers(result: CheckResult) -> Rows:
         ]
         for cost in result.layer_costs
     ]
-    header = ["layer", "error removed", "SNR, dB", "inputs clipped", "sums clipped", "crest", "unreachable"]
+    header = ["layer", "error removed", "SNR (dB)", "inputs clipped", "sums clipped", "crest", "unreachable"]
     return [header, *rows]
 
 
@@ -68,7 +67,7 @@ def sweeps(result: CheckResult) -> Rows:
         for field, sweep in result.sweeps.items()
         for value, trial in sweep.points.items()
     ]
-    return [["field", "value", "loss" + ", points" * result.is_accuracy, "outcome"], *rows]
+    return [["field", "value", "loss" + " (points)" * result.is_accuracy, "outcome"], *rows]
 
 
 def inference(result: CheckResult) -> Rows:

@@ -107,7 +107,7 @@ def _limit(result: CheckResult, sweep: Sweep) -> str:
     unit, values = SWEPT[sweep.field][1], list(sweep.points)
     if sweep.field == DRIFT:
         if sweep.least is None or sweep.most is None:
-            return f"none passes, of those tried from {values[0]:g} to {values[-1]:+g} {unit}."
+            return f"changing it alone is not enough, from {values[0]:g} to {values[-1]:+g} {unit}."
         return f"passes from {sweep.least:g} to {sweep.most:+g} {unit}."
     if sweep.most is None:
         return "every value that was tried is beyond the chip's margins."
@@ -115,7 +115,7 @@ def _limit(result: CheckResult, sweep: Sweep) -> str:
     open_below = sweep.least or math.inf
     close = [value for value in values if value < open_below and sweep.points[value].outcome == "unresolved"]
     if sweep.least is None:
-        words = f"none {'clearly ' * bool(close)}passes, up to {sweep.most:.3g} {unit}"
+        words = f"changing it alone is not {'clearly ' * bool(close)}enough, up to {sweep.most:.3g} {unit}"
         if sweep.field == POWER and sweep.most == power_ceiling_mw(result.chip):
             words += ", the most that is advised for this chip"
     else:

@@ -1,15 +1,14 @@
 """The report of a study with cases: one page for all, over a folder for each."""
 
-from functools import partial
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from photonsim.report.page import csv_text, page_files, render
+from photonsim.report.drawing import drawn
+from photonsim.report.formats import csv_text, yaml_text
+from photonsim.report.layout import panels
+from photonsim.report.page import Rows, page_files, render
 from photonsim.report.study import outcomes
-from photonsim.report.study.files import resolved_yaml
 from photonsim.report.study.text import failures, mean_and_spread, place
-from photonsim.report.style import legend_above, panels, svg
 from photonsim.studies import Arm, CasesResult, StudyResult, focus
 from photonsim.studies.arms import INITIALIZERS, training_label
 from photonsim.studies.schema import Published
@@ -18,7 +17,7 @@ LABEL_COLUMNS = 4
 _ERRORS = {"initial_error_pct": "At start", "train_error_pct": "Train", "test_error_pct": "Test"}
 
 
-def cases_table(result: CasesResult) -> list[list[str]]:
+def cases_table(result: CasesResult) -> Rows:
     """A header, then errors in % for each case and arm, each with the paper's beside it if there is one."""
     study = result.study
     published = [figures for case in study.cases for figures in case.published.values()]
@@ -51,13 +50,12 @@ def _steps(result: StudyResult, arm: Arm, target: float) -> str:
 
 
 def _curves(result: CasesResult) -> Figure:
-    figure, axes = panels(2 * len(result.cases), height=2.3)
+    figure, axes = panels(2 * len(result.cases), height=2)
     for (name, case), errors, losses in zip(result.cases.items(), axes[::2], axes[1::2], strict=True):
         outcomes.draw_curves(errors, case, focus(case), "error_pct")
         outcomes.draw_curves(losses, case, focus(case), "loss")
-        errors.set(title=name, ylabel="Test error (%)", ylim=(0, 100))
-        losses.set(title=name, ylabel="Test loss", ylim=(0, None))
-    legend_above(figure)
+        errors.set(title=name, ylim=(0, 100))
+        losses.set(title=name, ylim=(0, None))
     return figure
 
 
@@ -67,7 +65,7 @@ def _cases_files(result: CasesResult) -> dict[str, str]:
     first = next(iter(result.cases.values()))
     page = page_files(
         "study/cases.html",
-        {"learning-curves": svg(partial(_curves, result))},
+        drawn(result, {"learning-curves": _curves}),
         study=study,
         data=first.data,
         place=place(study, focus(first)),
@@ -81,4 +79,4 @@ def _cases_files(result: CasesResult) -> dict[str, str]:
         for case, ours in result.cases.items()
         for name, text in render(ours).items()
     }
-    return {**below, "results.csv": csv_text(result.table()), "study.yaml": resolved_yaml(study), **page}
+    return {**below, "results.csv": csv_text(result.table()), "study.yaml": yaml_text(study), **page}

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from photonsim.report.style import COLOURS, MARKERS, legend_above, literal, panels
+from photonsim.report.layout import panels
+from photonsim.report.page import Rows
+from photonsim.report.study.seeds import band, common
+from photonsim.report.style import nth_look
 from photonsim.studies import Arm, StudyResult, focus
 from photonsim.studies.arms import IN_SITU_RULES, training_label
 
@@ -19,26 +21,6 @@ COSTS = {
     "bench_time_s": "Bench time (s)",
 }
 _UNITS = {"energy_j": "J", "bench_time_s": "s"}
-_DASHES = ("-", "--", ":", "-.")
-
-
-def nth_look(index: int, label: str) -> dict[str, Any]:
-    """After the palette's last colour, it starts again with other dashes."""
-    turn, colour = divmod(index, len(COLOURS))
-    dashes = _DASHES[turn % len(_DASHES)]
-    return {"color": COLOURS[colour], "marker": MARKERS[colour], "linestyle": dashes, "label": literal(label)}
-
-
-def band(panel: Axes, x: Any, values: Any, look: dict[str, Any]) -> None:
-    """`values` has a row for each seed. The line is their mean, and the band their range."""
-    values = np.asarray(values, dtype=float)
-    panel.plot(x, values.mean(0), markevery=max(1, len(x) // 10), **look)
-    panel.fill_between(x, values.min(0), values.max(0), color=look["color"], alpha=0.15, lw=0)
-
-
-def common(curves: list[dict[int, Any]]) -> list[int]:
-    """The steps that every seed reached."""
-    return sorted(set.intersection(*map(set, curves)))
 
 
 def has_costs(result: StudyResult) -> bool:
@@ -60,8 +42,7 @@ def against_cost(result: StudyResult) -> Figure:
         for arm, look in _arms(result):
             histories = [run.history for run in result.runs_of(arm)]
             if result.study.method(arm.training).mode not in IN_SITU_RULES:
-                look.update(marker="", linestyle="--")
-                panel.axhline(100 - result.errors(arm).mean(), **look)
+                panel.axhline(100 - result.errors(arm).mean(), clip_on=False, **look | {"linestyle": "--"})
                 continue
             steps = [step for step in common([history.curve for history in histories]) if step]
             spent = np.mean(
@@ -78,13 +59,12 @@ def against_cost(result: StudyResult) -> Figure:
         panel.xaxis.set(major_formatter=EngFormatter(_UNITS.get(cost, "")), minor_formatter=NullFormatter())
         panel.set(xlabel=label, ylabel="Test accuracy (%)")
         panel.set_ylim(top=min(100, panel.get_ylim()[1]))
-    legend_above(figure)
     return figure
 
 
 def angles(result: StudyResult) -> Figure:
     """Against the share of training, since the methods' lengths may differ."""
-    figure, (panel,) = panels(1, height=3.2)
+    figure, (panel,) = panels(1, height=2.6)
     for arm, look in _arms(result):
         curves = [run.history.angles_deg for run in result.runs_of(arm)]
         steps, recipe = common(curves), result.study.method(arm.training).recipe
@@ -93,11 +73,10 @@ def angles(result: StudyResult) -> Figure:
         band(panel, done, [[curve[step] for step in steps] for curve in curves], look)
     panel.axhline(90, color="black", linewidth=0.8, linestyle=":")
     panel.set(xlabel="Share of training (%)", ylabel="Angle to the true gradient (°)", ylim=(0, None))
-    legend_above(figure)
     return figure
 
 
-def cost_table(result: StudyResult) -> list[list[str]]:
+def cost_table(result: StudyResult) -> Rows:
     """A header, then each way of training's totals, as means over seeds."""
     columns = {"steps": "Steps", **COSTS, **({"angle_deg": "Mean angle (°)"} if result.study.angles else {})}
     runs = dict(iter(result.table().groupby(list(Arm._fields))))

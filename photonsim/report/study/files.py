@@ -1,13 +1,11 @@
 """The files of a study's results folder."""
 
-from functools import partial
 from typing import Any
 
-import yaml
-
-from photonsim.report.page import csv_text, figure_file, page_files, render
+from photonsim.report.drawing import Drawn, drawn
+from photonsim.report.formats import csv_text, yaml_text
+from photonsim.report.page import figure_files, page_files, render
 from photonsim.report.study import costs, outcomes, signals, text
-from photonsim.report.style import svg
 from photonsim.studies import Study, StudyResult, focus
 from photonsim.studies.arms import training_label, training_phrase
 from photonsim.studies.comparison import CONFIDENCE
@@ -15,20 +13,12 @@ from photonsim.studies.comparison import CONFIDENCE
 _OUTCOMES = {"error": outcomes.errors, "learning-curves": outcomes.learning_curves}
 _SIGNALS = {"variance": signals.variances, "pre-activations": signals.pre_activations}
 TEXT_FILES = ("report.html", "results.csv", "study.yaml")
-FILES = (*TEXT_FILES, *map(figure_file, (*_OUTCOMES, *_SIGNALS, "cost", "angles")))
+FILES = (*TEXT_FILES, *figure_files(*_OUTCOMES, *_SIGNALS, "cost", "angles"))
 
 
-def resolved_yaml(study: Study) -> str:
-    """The study with every default written out."""
-    return yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-def cost_figures(result: StudyResult) -> dict[str, str]:
-    wanted = {
-        "cost": costs.has_costs(result) and costs.against_cost,
-        "angles": result.study.angles and costs.angles,
-    }
-    return {name: svg(partial(draw, result)) for name, draw in wanted.items() if draw}
+def cost_figures(result: StudyResult) -> dict[str, Drawn]:
+    drawings = {"cost": costs.against_cost} if costs.has_costs(result) else {}
+    return drawn(result, drawings | ({"angles": costs.angles} if result.study.angles else {}))
 
 
 def page_values(result: StudyResult, whole: Study) -> dict[str, Any]:
@@ -41,7 +31,7 @@ def page_values(result: StudyResult, whole: Study) -> dict[str, Any]:
         "subject": text.describe(focus(result)),
         "cost_table": costs.cost_table(result),
         "confidence": f"{CONFIDENCE:.0%}",
-        "resolved": resolved_yaml(whole),
+        "resolved": yaml_text(whole),
         "training_label": training_label,
         "training_phrase": training_phrase,
     }
@@ -54,7 +44,7 @@ def _study_files(result: StudyResult) -> dict[str, str]:
     values, table = page_values(result, result.study), result.table()
     page = page_files(
         "study/arms.html",
-        {name: svg(partial(draw, result)) for name, draw in drawings.items()} | cost_figures(result),
+        drawn(result, drawings) | cost_figures(result),
         finding=text.finding(result),
         error_table=text.error_table(result),
         difference_table=text.difference_table(result),

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from photonsim.report.study.costs import band, common, nth_look
+from photonsim.report.layout import panels, share_y, tick_name
+from photonsim.report.study.seeds import learning_curve
 from photonsim.report.study.text import place
-from photonsim.report.style import legend_above, literal, panels, share_y
+from photonsim.report.style import nth_look
 from photonsim.studies import Arm, StudyResult
 from photonsim.studies.arms import INITIALIZERS, InitName, training_label
 
@@ -22,7 +23,7 @@ def look(name: InitName) -> dict[str, Any]:
 def errors(result: StudyResult) -> Figure:
     """Final test error: a mark for each seed, and a bar for their mean."""
     study = result.study
-    figure, axes = panels(len(study.chips), columns=2 if len(study.training) < 4 else 1, height=3)
+    figure, axes = panels(len(study.chips), columns=2 if len(study.training) < 4 else 1, height=2.6)
     width = 0.8 / len(study.inits)
     offsets = width * 0.6 * ((np.arange(len(study.seeds)) + 0.5) / len(study.seeds) - 0.5)
     for panel, chip in zip(axes, study.chips, strict=True):
@@ -39,14 +40,11 @@ def errors(result: StudyResult) -> Figure:
                 )
             else:
                 panel.bar(x, values.mean(), width * 0.9, color=style["color"], alpha=0.3)
-        panel.set_xticks(
-            range(len(study.training)), [literal(training_label(mode)) for mode in study.training]
-        )
-        panel.set(title=literal(chip.name), xlabel="Training", ylabel="Test error (%)")
+        panel.set_xticks(range(len(study.training)), [tick_name(training_label(m)) for m in study.training])
+        panel.set(title=f"Simulated chip “{chip.name}”", xlabel="Training", ylabel="Test error (%)")
         panel.set(xlim=(-0.5, len(study.training) - 0.5), ylim=(0, None))
         panel.grid(visible=False, axis="x")
     share_y(axes)
-    legend_above(figure)
     return figure
 
 
@@ -59,21 +57,14 @@ def learning_curves(result: StudyResult) -> Figure:
         for name in study.training
         for chip in (chips[:1] if study.method(name).mode == "ex_situ" else chips)
     ]
-    figure, axes = panels(len(cases), columns=2 if len(cases) in (2, 4) else 3, height=2.9)
+    figure, axes = panels(len(cases), columns=2 if len(cases) in (2, 4) else 3, height=2.3)
     for panel, arm in zip(axes, cases, strict=True):
         draw_curves(panel, result, arm, "error_pct")
-        panel.set(
-            title=literal(f"{training_label(arm.training)},\n{place(study, arm)}"), ylabel="Test error (%)"
-        )
-        panel.set_ylim(0, 100)
-    legend_above(figure)
+        panel.set(title=f"{training_label(arm.training)},\n{place(study, arm)}", ylim=(0, 100))
     return figure
 
 
 def draw_curves(panel: Axes, result: StudyResult, arm: Arm, score: Literal["error_pct", "loss"]) -> None:
     """A test score during training for each initializer, on the chip and in the mode of `arm`."""
     for name in result.study.inits:
-        curves = [run.history.curve for run in result.runs_of(arm._replace(init=name))]
-        steps = common(curves)
-        band(panel, steps, [[getattr(curve[step], score) for step in steps] for curve in curves], look(name))
-    panel.set_xlabel("Optimizer steps")
+        learning_curve(panel, result.runs_of(arm._replace(init=name)), score, look(name))

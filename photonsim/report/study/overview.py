@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from photonsim.report.page import figure_file
+from photonsim.report.page import Rows, figure_files
 from photonsim.report.study.cases import LABEL_COLUMNS, cases_table
 from photonsim.report.study.files import FILES, TEXT_FILES
 from photonsim.report.study.sweep_files import SWEEP_FILES, sweep_finding, sweep_table
@@ -17,10 +17,10 @@ def files_of(study: Study) -> Iterable[str]:
     if not study.cases:
         return SWEEP_FILES if study.sweep else FILES
     below = [f"cases/{case.name}/{name}" for case in study.cases for name in FILES]
-    return [*TEXT_FILES, figure_file("learning-curves"), *below]
+    return [*TEXT_FILES, *figure_files("learning-curves"), *below]
 
 
-def summary(result: StudyResult | CasesResult | SweepResult) -> tuple[str, list[list[str]], int, str]:
+def summary(result: StudyResult | CasesResult | SweepResult) -> tuple[str, Rows, int, str]:
     """A table's title, its rows and how many of its columns are labels; and the finding, if there is one."""
     if isinstance(result, CasesResult):
         return f"Error {_SPREAD}", cases_table(result), LABEL_COLUMNS, ""

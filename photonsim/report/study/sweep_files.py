@@ -1,17 +1,17 @@
 """The report of a study with a sweep."""
 
 import math
-from functools import partial
 from typing import Any
 
-from photonsim.report.page import csv_text, figure_file, page_files, render
+from photonsim.report.drawing import drawn
+from photonsim.report.formats import csv_text
+from photonsim.report.page import Rows, figure_files, page_files, render
 from photonsim.report.study import sweeps, text
 from photonsim.report.study.files import TEXT_FILES, cost_figures, page_values
-from photonsim.report.style import svg
 from photonsim.studies import SweepResult, differences, focus
 from photonsim.studies.sweep import shown
 
-SWEEP_FILES = (*TEXT_FILES, *map(figure_file, ("sweep", "differences", "learning-curves", "cost", "angles")))
+SWEEP_FILES = (*TEXT_FILES, *figure_files("sweep", "differences", "learning-curves", "cost", "angles"))
 
 
 def sweep_finding(result: SweepResult) -> str:
@@ -43,7 +43,7 @@ def sweep_finding(result: SweepResult) -> str:
     return " ".join(sentences)
 
 
-def sweep_table(result: SweepResult) -> list[list[str]]:
+def sweep_table(result: SweepResult) -> Rows:
     """A header, then test error for each point (rows) and arm (columns)."""
     arms = result.points[0].arms
     return [
@@ -55,7 +55,7 @@ def sweep_table(result: SweepResult) -> list[list[str]]:
     ]
 
 
-def _difference_table(result: SweepResult) -> list[list[str]]:
+def _difference_table(result: SweepResult) -> Rows:
     tables = [text.difference_table(point, len(result.points)) for point in result.points]
     rows = [
         [*map(shown, values.values()), *row]
@@ -83,6 +83,6 @@ def _sweep_files(result: SweepResult) -> dict[str, str]:
         "point": text.setting(result.values[-1]),
         "most_panels": sweeps.MOST_PANELS,
     }
-    figures = {name: svg(partial(draw, result)) for name, draw in drawings.items()} | cost_figures(last)
+    figures = drawn(result, drawings) | cost_figures(last)
     page = page_files("study/sweep.html", figures, **values)
     return {"results.csv": csv_text(table), "study.yaml": values["resolved"], **page}

@@ -9,33 +9,34 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from photonsim.report.study.costs import band, common, nth_look
+from photonsim.report.layout import panels, share_y, tick_name
+from photonsim.report.study.fields import field_label
+from photonsim.report.study.seeds import band, learning_curve
 from photonsim.report.study.text import arm_label, place, setting
-from photonsim.report.style import legend_above, literal, panels, share_y
+from photonsim.report.style import nth_look, plain_powers
 from photonsim.studies import SweepResult, differences, focus
 from photonsim.studies.arms import IN_SITU_RULES
 from photonsim.studies.sweep import shown
 
 MOST_PANELS = 24
-_LABELLED_CELLS = 64
+_LABELLED_SIDE = 8
 
 
 def lines(result: SweepResult) -> Figure:
     """Final test error against the one swept field."""
-    figure, (panel,) = panels(1, height=3.4)
+    figure, (panel,) = panels(1, height=2.8)
     x = _axis(panel, result)
     order = np.argsort(x)
     for index, arm in enumerate(result.points[0].arms):
         errors = np.array([point.errors(arm) for point in result.points])[order]
         band(panel, x[order], errors.T, nth_look(index, arm_label(result.study, arm)))
     panel.set(ylabel="Test error (%)", ylim=(0, None))
-    legend_above(figure)
     return figure
 
 
 def gaps(result: SweepResult) -> Figure:
     """The paired differences behind the finding, against the one swept field."""
-    figure, (panel,) = panels(1, height=3.2)
+    figure, (panel,) = panels(1, height=2.6)
     x, arms = _axis(panel, result), result.points[0].arms
     found = [differences(result.points[index], len(x)) for index in np.argsort(x)]
     for series in zip(*found, strict=True):
@@ -44,8 +45,7 @@ def gaps(result: SweepResult) -> Figure:
         panel.errorbar(np.sort(x), means, margins, capsize=3, **look)
     panel.axhline(0, color="black", linewidth=0.8)
     panel.set(ylabel="Difference in test error (points)")
-    panel.set_title(literal(arm_label(result.study, focus(result.points[0]))))
-    legend_above(figure)
+    panel.set_title(arm_label(result.study, focus(result.points[0])))
     return figure
 
 
@@ -56,15 +56,15 @@ def _axis(panel: Axes, result: SweepResult) -> NDArray[Any]:
     x = np.array(values, dtype=float) if numbers else np.arange(len(values))
     if numbers and x.min() > 0 and x.max() >= 20 * x.min():
         panel.set_xscale("log")
+        plain_powers(panel.xaxis)
     if not numbers:
         panel.set_xticks(x, _ticks(values))
-    panel.set_xlabel(literal(field))
+    panel.set_xlabel(field_label(field))
     return x
 
 
 def _ticks(values: tuple[Any, ...]) -> list[str]:
-    """Of a long value, such as a path, the end tells most."""
-    return [literal(text if len(text) <= 24 else f"…{text[-23:]}") for text in map(shown, values)]
+    return [tick_name(shown(value)) for value in values]
 
 
 def heat_maps(result: SweepResult) -> Figure:
@@ -77,38 +77,33 @@ def heat_maps(result: SweepResult) -> Figure:
     finite = means[np.isfinite(means)]
     scale = Normalize(finite.min(), finite.max()) if finite.size else Normalize(0, 100)
     maps = list(product(range(len(arms)), range(len(rests))))[-MOST_PANELS:]
-    figure, axes = panels(len(maps), columns=3 if len(maps) % 3 == 0 else 2, height=2.8)
+    figure, axes = panels(len(maps), columns=3 if len(maps) % 3 == 0 and len(columns) < 6 else 2, height=2.4)
     for panel, (arm, rest) in zip(axes, maps, strict=True):
         cells = means[arm, :, :, rest].T
         image = panel.imshow(cells, cmap="viridis_r", norm=scale, origin="lower", aspect="auto")
-        for (row, column), mean in np.ndenumerate(cells if cells.size <= _LABELLED_CELLS else cells[:0]):
+        for (row, column), mean in np.ndenumerate(cells if max(cells.shape) <= _LABELLED_SIDE else cells[:0]):
             colour = "white" if np.isfinite(mean) and scale(mean) > 0.5 else "black"
             text = f"{mean:.1f}" if np.isfinite(mean) else "none"
-            panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
+            panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
         panel.set_xticks(range(len(columns)), _ticks(columns))
         panel.set_yticks(range(len(rows)), _ticks(rows))
         title = "\n".join(filter(None, [arm_label(study, arms[arm]), setting(rests[rest])]))
-        panel.set(title=literal(title), xlabel=literal(across), ylabel=literal(up))
+        panel.set(title=title, xlabel=field_label(across), ylabel=field_label(up))
         panel.grid(visible=False)
-    figure.colorbar(image, ax=axes, label="Test error (%)", location="bottom", shrink=0.5, aspect=30)
+    figure.colorbar(image, ax=axes, label="Test error (%)", location="bottom", shrink=0.6, aspect=30)
     return figure
 
 
 def learning_curves(result: SweepResult) -> Figure:
     """A panel for each point."""
     points = list(zip(result.values, result.points, strict=True))[-MOST_PANELS:]
-    figure, axes = panels(len(points), columns=2 if len(points) in (2, 4) else 3, height=2.4)
+    figure, axes = panels(len(points), columns=2 if len(points) in (2, 4) else 3, height=2.1)
     for panel, (values, point) in zip(axes, points, strict=True):
         for index, arm in enumerate(point.arms):
-            curves = [run.history.curve for run in point.runs_of(arm)]
-            steps = common(curves)
-            errors = [[curve[step].error_pct for step in steps] for curve in curves]
             label = arm_label(result.study, arm)
             if point.study.method(arm.training).mode not in IN_SITU_RULES:
                 label += f" ({place(point.study, arm)})"
-            band(panel, steps, errors, nth_look(index, label))
-        panel.set_title(literal(setting(values, "\n")), fontsize=9)
-        panel.set(xlabel="Optimizer steps", ylabel="Test error (%)", ylim=(0, None))
+            learning_curve(panel, point.runs_of(arm), "error_pct", nth_look(index, label))
+        panel.set(title=setting(values, "\n"), ylim=(0, None))
     share_y(axes)
-    legend_above(figure)
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from photonsim.report.page import Rows
 from photonsim.studies import Arm, Difference, Study, StudyResult, differences, focus
 from photonsim.studies.arms import IN_SITU_RULES, INITIALIZERS, training_label, training_phrase
 from photonsim.studies.sweep import shown
@@ -90,7 +91,7 @@ def error_cell(result: StudyResult, arm: Arm) -> str:
     return mean_and_spread(result.errors(arm), mishap=result.mishap(arm))
 
 
-def error_table(result: StudyResult) -> list[list[str]]:
+def error_table(result: StudyResult) -> Rows:
     """A header, then test error for each chip and training mode (rows) and initializer (columns)."""
     study = result.study
     rows = [["Chip", "Training", *(INITIALIZERS[name].label for name in study.inits)]]
@@ -101,7 +102,7 @@ def error_table(result: StudyResult) -> list[list[str]]:
     return rows
 
 
-def difference_table(result: StudyResult, points: int = 1) -> list[list[str]]:
+def difference_table(result: StudyResult, points: int = 1) -> Rows:
     """A header, then the comparisons behind the finding."""
     return [
         ["Compared with the result", "Verdict", "Difference (points)", "Interval"],
