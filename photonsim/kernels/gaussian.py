@@ -66,15 +66,15 @@ _LOG_FOUR = math.log(4)
 
 
 @inlined
-def draw(draws: Floats, keys: Words, strip: int, first_counter: int, pairs: int) -> None:
-    """Fill `draws` with three vectors (r², sine, cosine) for every second counter from the first.
+def draw(draws: Floats, keys: Words, strip: int, first_counter: int, pairs: int, step: int) -> None:
+    """Fill `draws` with three vectors (r², sine, cosine) for each counter, `step` apart from the first.
 
     The radius is left squared so that one root can also take in a variance. Three short loops keep the
     processor busier than one long chain would.
     """
     first_key, second_key = load(keys, 2 * strip * LANES), load(keys, (2 * strip + 1) * LANES)
     for pair in range(pairs):
-        x, y = _hashed(first_key, second_key, first_counter + 2 * pair)
+        x, y = _hashed(first_key, second_key, first_counter + step * pair)
         store(draws, 3 * pair * LANES, as_floats(x))
         store(draws, (3 * pair + 1) * LANES, as_floats(y))
     for at in range(0, 3 * pairs * LANES, 3 * LANES):
@@ -93,3 +93,22 @@ def normal(draws: Floats, index: int, variance: Vec, mean: Vec) -> Vec:
     """Draw number `index` of those that `draw` made."""
     at = 3 * (index >> 1) * LANES
     return simd.fma(simd.sqrt(load(draws, at) * variance), load(draws, at + (1 + (index & 1)) * LANES), mean)
+
+
+@inlined
+def keys_in_a_row(keys: Words, key: int, sample: int) -> None:
+    """Keys with which the lanes draw for one sample, at every second counter."""
+    first_key, second_key = sample_keys(np.uint64(key), np.uint64(sample))
+    for lane in range(LANES):
+        keys[lane], keys[LANES + lane] = first_key + np.uint64(2 * lane * _STEP), second_key
+
+
+@inlined
+def normals_in_a_row(normals: Floats, draws: Floats, keys: Words, first_counter: int, pairs: int) -> None:
+    """Both values of every second counter from the first, in order, and up to two vectors more."""
+    vectors = -(-pairs // LANES)
+    draw(draws, keys, 0, first_counter, vectors, 2 * LANES)
+    for at in range(0, 2 * vectors, 2):
+        sine, cosine = normal(draws, at, 1.0, 0.0), normal(draws, at + 1, 1.0, 0.0)
+        store(normals, at * LANES, simd.zip_low(sine, cosine))
+        store(normals, (at + 1) * LANES, simd.zip_high(sine, cosine))

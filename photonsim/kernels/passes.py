@@ -14,7 +14,12 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar,
     if not maybe(signed):
         return plus
     scaling = scaling._replace(input_gain=-scaling.input_gain, bias=torch.zeros_like(scaling.bias))
-    output, inputs, sums = (
-        pick(signed, part, 0) for part in one_pass(windows, optics, scaling, streams.key(key, "-"))
-    )
-    return Reading(plus.output.sub_(output), plus.clipped_inputs + inputs, plus.clipped_sums + sums)
+    key = streams.key(key, "-")
+    if windows.source.is_cpu:
+        _, inputs, sums = cpu.multiply(
+            windows, optics, scaling._replace(gain=-scaling.gain), key, plus.output
+        )
+    else:
+        output, inputs, sums = (pick(signed, part, 0) for part in one_pass(windows, optics, scaling, key))
+        plus.output.sub_(output)
+    return Reading(plus.output, plus.clipped_inputs + inputs, plus.clipped_sums + sums)

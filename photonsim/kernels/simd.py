@@ -7,7 +7,7 @@ Nothing here checks bounds.
 
 import operator
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ Vec = Any
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Words = NDArray[np.uint32]
-inlined = register_jitable(forceinline=True, error_model="numpy")
+# A helper cannot allocate. In return, handing it an array costs no atomic counting of references.
+inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -122,6 +123,24 @@ maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">",
 greater = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _FLOATS))
 
 
+def _picked(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
+    """These lanes of `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, _WORDS(list(lanes)))
+
+
+def _interleaved(first: int) -> Any:
+    lanes = [first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+    return _binary(lambda builder, a, b: _picked(builder, a, b, lanes))
+
+
+# a0 b0 a1 b1 …, from the first halves and from the second.
+zip_low, zip_high = _interleaved(0), _interleaved(LANES // 2)
+# a0+a1 a2+a3 … b0+b1 b2+b3 …
+fold = _binary(
+    lambda builder, a, b: builder.fadd(*(_picked(builder, a, b, range(i, 2 * LANES, 2)) for i in (0, 1)))
+)
+
+
 def _vector_for(array: Any) -> Vector:
     return FLOATS if array.dtype == types.float32 else WORDS
 
@@ -150,6 +169,22 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def load_some(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """The first `count` floats from `start`, and then zeros. No memory past them is touched."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limit = _spread(context, builder, args[2], signature.args[2], WORDS)
+        wanted = builder.icmp_signed("<", _WORDS(list(range(LANES))), limit)
+        address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
+        operands = [address, _I32(4), wanted, _FLOATS(None)]
+        kind = ir.FunctionType(_FLOATS, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{LANES}f32.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return FLOATS(array, start, count), codegen
+
+
+@intrinsic
 def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """`array[start : start + LANES] = vector`."""
 
@@ -158,6 +193,20 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
         builder.store(args[2], address, align=4)
 
     return types.none(array, start, vector), codegen
+
+
+@intrinsic
+def store_four(_: Any, array: Any, start: Any, values: Any) -> Any:
+    """`array[start : start + 4] = values`, a tuple of floats, in one store."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        four = ir.VectorType(ir.FloatType(), 4)(ir.Undefined)
+        for lane in range(4):
+            four = builder.insert_element(four, builder.extract_value(args[2], lane), _I32(lane))
+        address = builder.bitcast(_address(context, builder, signature, args), four.type.as_pointer())
+        builder.store(four, address, align=4)
+
+    return types.none(array, start, values), codegen
 
 
 @intrinsic
@@ -175,7 +224,7 @@ def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
     return FLOATS(array, start, offsets, first), codegen
 
 
-@inlined
+@register_jitable
 def workspace(vectors: int) -> Floats:
     """Zeros for this many vectors, starting on a cache line."""
     space = np.zeros(vectors * LANES + 16, np.float32)

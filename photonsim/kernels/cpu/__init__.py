@@ -1,0 +1,68 @@
+"""The tiled multiply, fused for the CPU: choosing a kernel and sharing out its work.
+
+`reference.py` says what it computes.
+"""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from photonsim.devices.converter import adc_steps, dac_steps
+from photonsim.kernels import threads
+from photonsim.kernels.cpu import narrow, wide
+from photonsim.kernels.cpu.plan import Arrays, Plan
+from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.simd import LANES
+
+_FEW = LANES // 4  # vectors, up to which taking one at a time is faster
+_PANEL_FLOATS = 48_000  # light held at once: well inside a core's second-level cache
+_MAX_STRIPS = 8
+
+
+def _vectors_at_once(count: int, floats_each: int, shares: int) -> int:
+    """Whole strips, in panels of even size."""
+    strips = max(1, -(-count // LANES))
+    most = max(1, min(_MAX_STRIPS, _PANEL_FLOATS // (floats_each * LANES), strips // shares))
+    return -(-strips // -(-strips // most)) * LANES
+
+
+def multiply(
+    windows: Windows, optics: Optics, scaling: Scaling, key: int, onto: Tensor | None = None
+) -> Reading:
+    """With `onto`, the output of an earlier pass, this one's is added to it in place."""
+    groups, row_blocks, column_blocks, height, width = optics.tiles.shape
+    (samples, features), (spots,) = windows.source.shape, windows.places.shape
+    count, inputs, outputs = samples * spots, windows.taps.shape[1], scaling.gain.shape[1]
+    cores, _, knots = optics.modulation.shape
+
+    kernel = narrow if count <= _FEW else wide
+    shares = threads.threads_for(count * groups * inputs * (outputs + 32))
+    at_once = 1 if kernel is narrow else _vectors_at_once(count, inputs * (2 - optics.shared_light), shares)
+    panels = -(-count // at_once)
+    runs = shares if panels % shares and panels < 4 * shares else 1
+    steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
+    codes = steps / scaling.adc_range if steps else 1.0
+    plan = Plan(
+        count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots,
+        vectors_at_once=at_once,
+        blocks_at_once=-(-groups * row_blocks // runs),
+        shared_light=optics.shared_light,
+        adds=onto is not None,
+        key=key,
+        input_gain=float(scaling.input_gain),
+        top_level=1.0 if scaling.saturates else math.inf,
+        dac_steps=float(dac_steps(scaling.dac_bits) if scaling.dac_bits else 0),
+        adc_steps=float(steps),
+        codes=codes,
+        rin=optics.rin * codes**2,
+        dark=optics.dark * codes**2,
+        idle_light=optics.idle_light * codes,
+    )  # fmt: skip
+    out = windows.source.new_empty(samples, groups * outputs, spots) if onto is None else onto
+    clips = np.zeros(2 * shares, np.int64)
+    of_optics = optics.tiles, optics.shot, optics.idle_current, optics.modulation
+    flat = [tensor.numpy().ravel() for tensor in (*windows, *of_optics, scaling.gain, scaling.bias, out)]
+    threads.run(kernel.multiply, kernel.multiply_in_parallel, shares, Arrays._make([*flat, clips]), plan)
+    counts = clips.tolist()
+    return Reading(out, sum(counts[0::2]), sum(counts[1::2]))

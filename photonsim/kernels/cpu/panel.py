@@ -1,0 +1,119 @@
+"""A panel of input vectors for the `wide` kernel: fetching them, and turning them into light."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from photonsim.kernels import simd
+from photonsim.kernels.cpu.plan import Arrays, Plan, dac, knot
+from photonsim.kernels.gaussian import draw, normal, sample_keys
+from photonsim.kernels.simd import LANES, Floats, Ints, Vec, Words, floats, inlined, item, load, store
+
+SPAN = 64  # inputs or rows whose noise is drawn at once, where tiles are smaller
+
+
+class Panel(NamedTuple):
+    """One thread's memory, for the strips that it is working on."""
+
+    keys: Words  # two for each lane
+    origins: Ints  # where each lane's inputs start
+    targets: Ints  # where its first output goes
+    levels: Floats
+    modulated: Floats  # `levels` itself, or on several cores `light`
+    light: Floats  # `levels` itself, where all row blocks share it
+    power: Floats  # the light in each tile
+    sums: Floats
+    currents: Floats  # of one tile
+    clipped: Floats  # inputs, then sums
+    draws: Floats
+    knots: Words
+
+
+@inlined
+def add(array: Floats, at: int, value: Vec) -> None:
+    store(array, at, load(array, at) + value)
+
+
+@inlined
+def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> None:
+    """Note each lane's keys, inputs and outputs. Spare lanes repeat the last."""
+    spots = len(job.places)
+    sample, spot = divmod(first, spots)
+    for lane in range(-(-filled // LANES) * LANES):
+        panel.origins[lane] = sample * plan.features + item(job.places, spot)
+        panel.targets[lane] = sample * plan.groups * plan.outputs * spots + spot
+        at = lane + lane // LANES * LANES
+        panel.keys[at], panel.keys[at + LANES] = sample_keys(np.uint64(plan.key), np.uint64(first + lane))
+        if lane + 1 < filled:
+            sample, spot = (sample, spot + 1) if spot + 1 < spots else (sample + 1, 0)
+
+
+@inlined
+def copy_four(target: Floats, at: int, source: Floats, a: int, b: int, c: int, d: int) -> None:
+    simd.store_four(target, at, (item(source, a), item(source, b), item(source, c), item(source, d)))
+
+
+@inlined
+def _fetch(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first: int, count: int) -> Vec:
+    """Put some inputs of a strip through the DAC. Returns how many it clipped."""
+    start, taps = (strip * plan.inputs + first) * LANES, group * plan.inputs + first
+    origins, clipped = panel.origins, floats(0.0)
+    for lane in range(strip * LANES, (strip + 1) * LANES, 4):  # more rows at once would evict each other
+        a, b = item(origins, lane), item(origins, lane + 1)
+        c, d = item(origins, lane + 2), item(origins, lane + 3)
+        at = start + lane % LANES
+        if b - a == c - b == d - c == 1:  # neighbours, which become one load
+            for k in range(count):
+                tap = a + item(job.taps, taps + k)
+                copy_four(panel.levels, at + k * LANES, job.source, tap, tap + 1, tap + 2, tap + 3)
+        else:
+            for k in range(count):
+                tap = item(job.taps, taps + k)
+                copy_four(panel.levels, at + k * LANES, job.source, a + tap, b + tap, c + tap, d + tap)
+    for at in range(start, start + count * LANES, LANES):
+        level, over = dac(load(panel.levels, at), plan)
+        store(panel.levels, at, level)
+        clipped = clipped + over
+    return clipped
+
+
+@inlined
+def _modulate(table: Floats, panel: Panel, plan: Plan, start: int, used: int, tile: int) -> None:
+    """From a tile's levels to what its core's modulators let through."""
+    for k in range(used):
+        store(panel.knots, k * LANES, knot(load(panel.levels, start + k * LANES), plan))
+    curves = (tile % plan.cores if plan.cores > 1 else 0) * plan.width
+    for k in range(used):
+        error = simd.gather(table, (curves + k) * plan.knots, panel.knots, k * LANES)
+        store(panel.modulated, start + k * LANES, load(panel.levels, start + k * LANES) + error)
+
+
+@inlined
+def encode(job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, fresh: bool) -> None:
+    """Make a strip's light for a row block. Its levels are there already, unless the group is `fresh`."""
+    group, width, columns = block // plan.row_blocks, plan.width, plan.column_blocks
+    first_tile = (group * plan.row_blocks if plan.shared_light else block) * columns
+    pairs, span = (width + 1) // 2, max(1, SPAN // width)
+    for first in range(0, columns, span):
+        count = min(span * width, plan.inputs - first * width)
+        if fresh:
+            clipped = _fetch(job, panel, plan, strip, group, first * width, count)
+            if block == group * plan.row_blocks:
+                add(panel.clipped, strip * LANES, clipped)
+        if plan.rin:
+            wanted = count // width * pairs + (count % width + 1) // 2
+            draw(panel.draws, panel.keys, strip, 2 * (first_tile + first) * pairs, wanted, 2)
+        for column in range(first, min(first + span, columns)):
+            start = (strip * plan.inputs + column * width) * LANES
+            used = min(width, plan.inputs - column * width)
+            if plan.knots and (fresh or plan.cores > 1):
+                _modulate(job.modulation, panel, plan, start, used, first_tile + column)
+            total, drawn = floats(plan.idle_light if used < width else 0.0), 2 * (column - first) * pairs
+            for k in range(used):
+                laser = floats(plan.codes)
+                if plan.rin:
+                    laser = normal(panel.draws, drawn + k, plan.rin, laser)
+                light = simd.maximum(0.0, load(panel.modulated, start + k * LANES) * laser)
+                store(panel.light, start + k * LANES, light)
+                total = total + light
+            store(panel.power, (strip * columns + column) * LANES, total * plan.codes)

@@ -1,0 +1,96 @@
+"""A tiled multiply as the CPU's two kernels are given it, and the converters that both use."""
+
+from typing import NamedTuple
+
+from photonsim.kernels import simd
+from photonsim.kernels.job import CLIP_LEVEL
+from photonsim.kernels.simd import Floats, Ints, Vec, inlined
+
+
+class Plan(NamedTuple):
+    """The job's scalars. Light is scaled so that current comes out in ADC codes."""
+
+    vectors: int
+    features: int
+    groups: int
+    inputs: int
+    outputs: int
+    row_blocks: int
+    column_blocks: int
+    height: int
+    width: int
+    cores: int
+    knots: int
+    vectors_at_once: int
+    blocks_at_once: int  # row blocks, counted over all groups
+    shared_light: bool
+    adds: bool  # to what the output holds
+    key: int
+    input_gain: float
+    top_level: float
+    dac_steps: float
+    adc_steps: float
+    codes: float  # for each unit of current
+    rin: float
+    dark: float
+    idle_light: float
+
+
+class Arrays(NamedTuple):
+    """The job's tensors, flat."""
+
+    source: Floats
+    places: Ints
+    taps: Ints
+    tiles: Floats
+    shot: Floats
+    idle: Floats
+    modulation: Floats
+    gain: Floats
+    bias: Floats
+    out: Floats
+    clips: Ints  # of inputs and of sums, for each thread
+
+
+@inlined
+def tasks(share: int, shares: int, plan: Plan) -> tuple[int, int]:
+    """The first task of a thread, and one past its last. A task is some vectors through some row blocks."""
+    count = -(-plan.vectors // plan.vectors_at_once) * _runs(plan)
+    return count * share // shares, count * (share + 1) // shares
+
+
+@inlined
+def extent(task: int, plan: Plan) -> tuple[int, int, int]:
+    """A task's first vector, its first row block, and one past its last."""
+    start = task % _runs(plan) * plan.blocks_at_once
+    stop = min(start + plan.blocks_at_once, plan.groups * plan.row_blocks)
+    return task // _runs(plan) * plan.vectors_at_once, start, stop
+
+
+@inlined
+def _runs(plan: Plan) -> int:
+    return -(-plan.groups * plan.row_blocks // plan.blocks_at_once)
+
+
+@inlined
+def dac(inputs: Vec, plan: Plan) -> tuple[Vec, Vec]:
+    """Levels, and 1 where they were clipped. A NaN passes through."""
+    level = inputs * plan.input_gain
+    clipped = simd.greater(level, plan.top_level * CLIP_LEVEL)
+    level = simd.minimum(plan.top_level, simd.maximum(0.0, level))
+    if plan.dac_steps:
+        level = simd.rint(level * plan.dac_steps) * (1 / plan.dac_steps)
+    return level, clipped
+
+
+@inlined
+def knot(level: Vec, plan: Plan) -> Vec:
+    """Where a level lies in a modulator's table."""
+    return simd.to_words(simd.rint(simd.minimum(level, 1.0) * (plan.knots - 1)))
+
+
+@inlined
+def adc(current: Vec, steps: float) -> tuple[Vec, Vec]:
+    """Codes, and 1 where they were clipped."""
+    codes = simd.rint(simd.minimum(steps - 1, simd.maximum(-steps, current)))
+    return codes, simd.greater(simd.absolute(current), steps)

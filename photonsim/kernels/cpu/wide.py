@@ -1,0 +1,206 @@
+"""The CPU kernel for many input vectors, which take a lane each. LANES of them make a strip.
+
+A few strips are turned into light once, and stay in cache while the tiles stream past. Four rows of a tile
+are summed in registers, where they take their noise and pass the ADC.
+"""
+
+import numba
+import numpy as np
+
+from photonsim.kernels import simd, threads
+from photonsim.kernels.cpu.panel import SPAN, Panel, add, copy_four, encode, locate
+from photonsim.kernels.cpu.plan import Arrays, Plan, adc, extent, tasks
+from photonsim.kernels.gaussian import draw, normal
+from photonsim.kernels.simd import LANES, Floats, Vec, floats, fma, inlined, item, load, store
+
+Four = tuple[Vec, Vec, Vec, Vec]
+
+
+@inlined
+def _sums_at(plan: Plan, strip: int) -> int:
+    """Each strip has three spare rows."""
+    return strip * (plan.height + 3) * LANES
+
+
+@inlined
+def _zeros() -> Four:
+    return floats(0.0), floats(0.0), floats(0.0), floats(0.0)
+
+
+@inlined
+def _four_rows(
+    sums: Four,
+    x: Floats,
+    start: int,
+    count: int,
+    matrix: Floats,
+    first: int,
+    rows: int,
+    strides: tuple[int, int],
+) -> Four:
+    """`sums` plus four rows of a matrix times `count` vectors of `x`. Spare rows repeat the last."""
+    (a, b, c, d), (down, across) = sums, strides
+    last = first + (rows - 1) * down
+    w1, w2, w3 = min(first + down, last), min(first + 2 * down, last), min(first + 3 * down, last)
+    for k in range(count):
+        value, at = load(x, start + k * LANES), k * across
+        a, b = fma(value, item(matrix, first + at), a), fma(value, item(matrix, w1 + at), b)
+        c, d = fma(value, item(matrix, w2 + at), c), fma(value, item(matrix, w3 + at), d)
+    return a, b, c, d
+
+
+@inlined
+def _load_four(array: Floats, at: int) -> Four:
+    return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
+
+
+@inlined
+def _store_four(array: Floats, at: int, values: Four) -> None:
+    for i in range(4):
+        store(array, at + i * LANES, values[i])
+
+
+@inlined
+def _add_idle(currents: Floats, at: int, idle: Floats, plan: Plan, block: int, rows: int) -> None:
+    for row in range(rows if plan.inputs % plan.width else 0):
+        add(currents, at + row * LANES, floats(item(idle, block * plan.height + row)) * plan.codes)
+
+
+@inlined
+def _convert(
+    job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, first: int, last: int
+) -> None:
+    """Send a strip through some tiles of a row block, and add up their ADC's codes."""
+    height, width, columns = plan.height, plan.width, plan.column_blocks
+    pairs, clipped = (height + 1) // 2, floats(0.0)
+    wanted = (last - first - 1) * pairs + (rows + 1) // 2
+    draw(panel.draws, panel.keys, strip, 2 * (block * columns + first) * pairs + 1, wanted, 2)
+    for column in range(first, last):
+        tile, used = block * columns + column, min(width, plan.inputs - column * width)
+        start, drawn = (strip * plan.inputs + column * width) * LANES, 2 * (column - first) * pairs
+        for top in range(0, rows, 4):
+            row = (tile * height + top) * width
+            four = _four_rows(_zeros(), panel.light, start, used, job.tiles, row, rows - top, (width, 1))
+            _store_four(panel.currents, top * LANES, four)
+        if used < width:
+            _add_idle(panel.currents, 0, job.idle, plan, block, rows)
+        power = load(panel.power, (strip * columns + column) * LANES)
+        for row in range(rows):
+            variance = fma(power, item(job.shot, tile * height + row), plan.dark)
+            current = normal(panel.draws, drawn + row, variance, load(panel.currents, row * LANES))
+            codes, over = adc(current, plan.adc_steps)
+            add(panel.sums, _sums_at(plan, strip) + row * LANES, codes)
+            clipped = clipped + over
+    add(panel.clipped, plan.vectors_at_once + strip * LANES, clipped)
+
+
+@inlined
+def _add_up(
+    job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, first: int, last: int
+) -> None:
+    """The same with no ADC, where the tiles' currents add as they are."""
+    for top in range(0, rows, 4):
+        four = _load_four(panel.sums, _sums_at(plan, strip) + top * LANES)
+        for column in range(first, last):
+            start = (strip * plan.inputs + column * plan.width) * LANES
+            used = min(plan.width, plan.inputs - column * plan.width)
+            row = ((block * plan.column_blocks + column) * plan.height + top) * plan.width
+            four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (plan.width, 1))
+        _store_four(panel.sums, _sums_at(plan, strip) + top * LANES, four)
+
+
+@inlined
+def _add_noise(job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int) -> None:
+    """With no ADC, a row's sum takes one draw, with the variance of all its tiles."""
+    height, columns, start = plan.height, plan.column_blocks, _sums_at(plan, strip)
+    _add_idle(panel.sums, start, job.idle, plan, block, rows)
+    for top in range(0, rows, 4):
+        first, powers = block * columns * height + top, strip * columns * LANES
+        shot = _four_rows(_zeros(), panel.power, powers, columns, job.shot, first, rows - top, (1, height))
+        _store_four(panel.currents, top * LANES, shot)
+    draw(panel.draws, panel.keys, strip, 2 * block * ((height + 1) // 2) + 1, (rows + 1) // 2, 2)
+    for row in range(rows):
+        at, variance = start + row * LANES, load(panel.currents, row * LANES) + columns * plan.dark
+        store(panel.sums, at, normal(panel.draws, row, variance, load(panel.sums, at)))
+
+
+@inlined
+def _write(job: Arrays, panel: Panel, plan: Plan, strip: int, real: int, first_row: int, rows: int) -> None:
+    """Scale a strip's sums into the output, and clear them. It has `real` lanes that are not spare."""
+    sums, out, spots, start = panel.sums, job.out, len(job.places), _sums_at(plan, strip)
+    first, last = item(panel.targets, strip * LANES), item(panel.targets, (strip + 1) * LANES - 1)
+    side_by_side = real == LANES and last - first == LANES - 1
+    for row in range(rows):
+        n, at = first_row + row, start + row * LANES
+        value = fma(load(sums, at), item(job.gain, n) * (1 / plan.codes), item(job.bias, n))
+        if side_by_side:
+            store(out, first + n * spots, value + load(out, first + n * spots) if plan.adds else value)
+        else:
+            store(sums, at, value)
+    for lane in range(0 if side_by_side else real):
+        target = item(panel.targets, strip * LANES + lane) + first_row * spots
+        in_fours = rows - rows % 4 if spots == 1 and not plan.adds else 0
+        for row in range(0, in_fours, 4):
+            at = start + row * LANES + lane
+            copy_four(out, target + row, sums, at, at + LANES, at + 2 * LANES, at + 3 * LANES)
+        for row in range(in_fours, rows):
+            to, scalar = np.uint64(target + row * spots), item(sums, start + row * LANES + lane)
+            out[to] = out[to] + scalar if plan.adds else scalar
+    for row in range(rows + 3):
+        store(sums, start + row * LANES, floats(0.0))
+
+
+@threads.kernel
+def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
+    lanes, size = plan.vectors_at_once, max(plan.height, plan.width)
+    strips, span = lanes // LANES, max(1, (SPAN if plan.adc_steps else 2 * SPAN) // size)
+    levels = simd.workspace(strips * plan.inputs)
+    light = levels if plan.shared_light else simd.workspace(strips * plan.inputs)
+    panel = Panel(
+        keys=np.empty(2 * lanes, np.uint32),
+        origins=np.empty(lanes, np.int64),
+        targets=np.empty(lanes, np.int64),
+        levels=levels,
+        modulated=light if plan.cores > 1 and plan.knots else levels,
+        light=light,
+        power=simd.workspace(strips * plan.column_blocks),
+        sums=simd.workspace(strips * (plan.height + 3)),
+        currents=simd.workspace(plan.height + 3),
+        clipped=simd.workspace(2 * strips),
+        draws=simd.workspace(3 * max(size, SPAN)),
+        knots=np.empty(plan.width * LANES, np.uint32),
+    )
+    begin, end = tasks(share, shares, plan)
+    for task in range(begin, end):
+        first, start, stop = extent(task, plan)
+        filled = min(lanes, plan.vectors - first)
+        strips = -(-filled // LANES)
+        locate(job, panel, plan, first, filled)
+        for block in range(start, stop):
+            group, top = block // plan.row_blocks, block % plan.row_blocks * plan.height
+            rows, fresh = min(plan.height, plan.outputs - top), block == start or top == 0
+            for strip in range(strips if fresh or not plan.shared_light else 0):
+                encode(job, panel, plan, strip, block, fresh)
+            for column in range(0, plan.column_blocks, span):
+                for strip in range(strips):
+                    last = min(column + span, plan.column_blocks)
+                    if plan.adc_steps:
+                        _convert(job, panel, plan, strip, block, rows, column, last)
+                    else:
+                        _add_up(job, panel, plan, strip, block, rows, column, last)
+            for strip in range(strips):
+                if not plan.adc_steps:
+                    _add_noise(job, panel, plan, strip, block, rows)
+                real = min(LANES, filled - strip * LANES)
+                _write(job, panel, plan, strip, real, group * plan.outputs + top, rows)
+        for lane in range(filled):
+            job.clips[2 * share] += int(item(panel.clipped, lane))
+            job.clips[2 * share + 1] += int(item(panel.clipped, lanes + lane))
+        for at in range(0, 2 * lanes, LANES):
+            store(panel.clipped, at, floats(0.0))
+
+
+@threads.parallel_kernel
+def multiply_in_parallel(shares: int, job: Arrays, plan: Plan) -> None:
+    for share in numba.prange(shares):
+        multiply(np.int64(share), shares, job, plan)

@@ -1,0 +1,74 @@
+"""Each path of the CPU's two kernels against the plain torch reference, at the edges of its loops."""
+
+import math
+
+import pytest
+import torch
+from test_kernel import job
+
+from photonsim.kernels import cpu, reference
+from photonsim.kernels.simd import LANES
+
+SHAPES = [
+    {},
+    {"inputs": 1, "outputs": 1, "height": 1, "width": 1},
+    {"inputs": 203, "outputs": 50, "height": 5, "width": 7},
+    {"inputs": 150, "outputs": 13, "height": 4, "width": 4, "shared_light": False},
+    {"inputs": 170, "outputs": 150, "height": 70, "width": 75},
+    {"inputs": 256, "outputs": 130, "height": 128, "width": 128},
+    {"inputs": 9, "outputs": 1, "groups": 5},
+    {"cores": 3, "groups": 2, "outputs": 70},
+    {"cores": 3, "knots": 0, "outputs": 70, "rin": 0.0},
+    {"input_gain": -4.0, "dac_bits": None, "saturates": False},
+]
+
+
+def assert_equal(fused, plain):
+    error = (fused.output - plain.output).abs()
+    assert error.mean() < 1e-4
+    assert error.max() < 3e-3
+    assert fused.clipped_inputs == plain.clipped_inputs
+    assert fused.clipped_sums == pytest.approx(plain.clipped_sums, abs=2)
+
+
+@pytest.mark.parametrize("adc_bits", [None, 20])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(("samples", "places"), [(1, 1), (2, 2), (LANES + 3, 1), (2, 27)])
+def test_few_and_many_vectors_equal_the_reference(samples, places, shape, adc_bits):
+    given = job(samples, places, adc_bits=adc_bits, **shape)
+    assert_equal(cpu.multiply(*given, 7), reference.multiply(*given, 7))
+
+
+@pytest.mark.parametrize(("samples", "places"), [(2, 1), (37, 1), (2, 70)])
+def test_a_pass_adds_onto_an_earlier_one(samples, places):
+    given = job(samples, places, adc_bits=20)
+    earlier, plain = reference.multiply(*given, 1).output, reference.multiply(*given, 2)
+    wanted = plain._replace(output=earlier + plain.output)
+    fused = cpu.multiply(*given, 2, onto=earlier)
+    assert fused.output is earlier
+    assert_equal(fused, wanted)
+
+
+def test_a_sample_has_the_same_noise_alone_as_in_a_batch():
+    windows, *rest = job(40, adc_bits=20, dark=0.1)
+    alone = cpu.multiply(windows._replace(source=windows.source[:1]), *rest, 5).output
+    torch.testing.assert_close(alone, cpu.multiply(windows, *rest, 5).output[:1], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("samples", [3, 20])
+@pytest.mark.parametrize("shape", [{"groups": 7, "outputs": 40}, {"cores": 3, "outputs": 300}], ids=str)
+def test_threads_may_part_a_group(samples, shape):
+    given = job(samples, inputs=900, **shape)
+    one = cpu.multiply(*given, 3)
+    torch.set_num_threads(2)
+    two = cpu.multiply(*given, 3)
+    assert torch.equal(one.output, two.output)
+    assert one[1:] == two[1:]
+
+
+def test_nan_stays_in_its_sample_among_few():
+    windows, optics, scaling = job(3)
+    windows.source[1, 5] = math.nan
+    nan = cpu.multiply(windows, optics, scaling, 0).output.isnan()
+    assert nan[1].all()
+    assert not nan[0::2].any()
