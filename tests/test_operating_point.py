@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 import photonsim as ps
-from photonsim.init.curve import Response, rising_edge, through_noise
+from photonsim.init.curve import rising_edge
 from photonsim.init.orthogonal import level_orthogonal
 from photonsim.init.point import best_point
+from photonsim.init.response import Response, through_noise
 from photonsim.nn import MZM, mzm
 
 

@@ -1,9 +1,8 @@
-"""A modulator's transfer curve, and what it does to a Gaussian drive."""
+"""A modulator's transfer curve: an MZM's or the user's own."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +15,6 @@ from photonsim.nn.activation import driven
 
 Transfer = Callable[[Tensor], Tensor]
 """Light, as a share of its peak, for each drive u = V/V_π."""
-
-_NODES = torch.linspace(-5, 5, 101, dtype=torch.float64)
-_WEIGHTS = torch.softmax(-(_NODES**2) / 2, 0)
 
 
 @dataclass(frozen=True)
@@ -70,43 +66,6 @@ class _Samples:
         u = u.clamp(drives[0], drives[-1])
         left = torch.bucketize(u.detach().contiguous(), drives[1:-1])
         return light[left] + (u - drives[left]) * (light.diff() / drives.diff())[left]
-
-
-class Response(NamedTuple):
-    """Moments of the light under a Gaussian drive."""
-
-    mean: Tensor
-    variance: Tensor
-    slope_squared: Tensor
-    """E[f′²], which multiplies the variance of gradients and of small noise."""
-
-    @classmethod
-    def of(cls, curve: Transfer, bias: Tensor, spread: Tensor) -> "Response":
-        """For drives of mean `bias` and standard deviation `spread`, which broadcast together."""
-        with torch.enable_grad():
-            u = (bias.double().cpu()[..., None] + spread.double().cpu()[..., None] * _NODES).requires_grad_()
-            light = curve(u)
-            (slope,) = torch.autograd.grad(light.sum(), u)
-        light = light.detach()
-        mean = light @ _WEIGHTS
-        return cls(mean, (light - mean[..., None]).square() @ _WEIGHTS, slope.square() @ _WEIGHTS)
-
-
-def through_noise(
-    curve: Transfer, bias: Tensor, spread: float, following: float, noise: float
-) -> tuple[float, float]:
-    """What a Gaussian signal and noise of any strength become in the light, over neurons with these biases.
-
-    The noisy drive is `following` times the signal, plus noise of variance `noise`. This returns the same two
-    for the noisy light against the exact one.
-    """
-    bias, signal = bias.double().cpu()[:, None], spread * _NODES
-    noisy = Response.of(curve, bias + following * signal, bias.new_tensor(noise).sqrt())
-    exact, mean = (
-        light - (light @ _WEIGHTS)[:, None] for light in (curve(bias + signal).detach(), noisy.mean)
-    )
-    slope = ((exact * mean @ _WEIGHTS).sum() / (exact.square() @ _WEIGHTS).sum()).nan_to_num(0, 0, 0)
-    return float(slope), float(((noisy.variance + (mean - slope * exact).square()) @ _WEIGHTS).mean())
 
 
 def rising_edge(curve: Transfer) -> tuple[float, float]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 
 from photonsim.errors import InputError
-from photonsim.init.curve import Response, Transfer, rising_edge
+from photonsim.init.curve import Transfer, rising_edge
+from photonsim.init.response import Response
 
 
 class OperatingPoint(NamedTuple):

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from photonsim.errors import InputError
-from photonsim.init.curve import Response, Transfer, through_noise
+from photonsim.init.curve import Transfer
 from photonsim.init.graph import Graph, Node
 from photonsim.init.layers import WEIGHTED, by_unit, power_gain, signal_variance
+from photonsim.init.response import Response, through_noise
 from photonsim.kernels import streams
 
 _NOISY_NEURONS = 24  # quantiles of the mean drive that stand for a layer, since noise takes a double integral

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.init.labelled import checked_features, checked_labels
 from photonsim.init.layers import check_built, check_settable
-from photonsim.init.weightless import Wisard, checked_features, checked_labels
+from photonsim.init.weightless import Wisard
 from photonsim.kernels import streams
 
 Method = Literal["balanced", "paper"]
