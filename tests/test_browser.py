@@ -41,8 +41,9 @@ PAGE_FACTS = """async () => {
 }"""
 
 FIGURE_FAULTS = """svg => {
-    document.body.innerHTML = svg;
-    const boxes = selector => [...document.querySelectorAll(selector)].map(
+    const stage = document.body.appendChild(document.createElement("div"));
+    stage.innerHTML = svg;
+    const boxes = selector => [...stage.querySelectorAll(selector)].map(
         node => ({name: node.textContent, box: node.getBoundingClientRect()}));
     const meet = (a, b, depth) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > depth
         && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > depth;
@@ -57,6 +58,7 @@ FIGURE_FAULTS = """svg => {
     for (const legend of boxes("[id^=legend_]"))
         if (boxes("[id^=axes_] > [id^=patch_]:first-child").some(panel => meet(legend.box, panel.box, 0)))
             faults.push("the legend covers a panel");
+    stage.remove();
     return faults;
 }"""
 
@@ -75,7 +77,8 @@ def tab():
     if path is None:
         (pytest.fail if named else pytest.skip)(f"needs a browser, and found no {' or '.join(names)} on PATH")
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=path, timeout=0).new_page(offline=True)
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"], timeout=0)
+        tab = browser.new_page(offline=True)
         tab.set_default_timeout(300_000)  # a busy machine is no fault
         yield tab
 
@@ -134,7 +137,7 @@ def test_the_folder_of_a_study_is_complete(report):
 def test_a_page_stands_alone_fits_the_screen_and_keeps_names_as_text(tab, report, kind, width):
     page, events = report(kind), []
     listeners = {name: lambda event: events.append(event) for name in ("request", "console", "pageerror")}
-    tab.set_viewport_size({"width": width, "height": 800})
+    tab.set_viewport_size({"width": width, "height": 200})
     for name, listener in listeners.items():
         tab.on(name, listener)
     tab.goto(page.as_uri())
@@ -157,7 +160,6 @@ def test_a_page_stands_alone_fits_the_screen_and_keeps_names_as_text(tab, report
 
 @each_kind
 def test_no_text_of_a_figure_is_cut_off_or_covered(tab, report, kind):
-    tab.goto("about:blank")
     faults = {
         file.name: tab.evaluate(FIGURE_FAULTS, file.read_text("utf-8")) for file in figures(report(kind))
     }

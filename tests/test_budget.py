@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from test_report import undrawn
 from torch import nn
 
 import photonsim as ps
@@ -141,6 +142,7 @@ def test_listing_the_presets_imports_no_torch():
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@undrawn
 def test_the_command_prints_and_saves_one_budget(capsys, tmp_path):
     status, out, err = run(capsys, "mrr4", "--set", "symbol_rate_gbd=25", "--vectors", 64, "--out", tmp_path)
     saved = json.loads((tmp_path / "budget.json").read_text())

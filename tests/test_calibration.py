@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from test_report import undrawn
 
 import photonsim as ps
 from photonsim.calibration.twin import characterize, refit
@@ -304,6 +305,7 @@ def test_bad_arguments_are_refused_before_the_bench_is_touched(tmp_path):
     assert not log
 
 
+@undrawn
 def test_the_command_resumes_reports_refits_and_recalibrates(tmp_path, monkeypatch, capsys):
     die, benches = ps.Chip.load("bank16", SMALL).fabricate(0), []
     monkeypatch.chdir(tmp_path)

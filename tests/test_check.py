@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from test_report import undrawn
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -230,6 +231,7 @@ def test_a_model_at_chance_gets_a_warning(batches):
     assert "near chance" in result.warnings[0]
 
 
+@undrawn
 def test_the_report_opens_with_the_verdict_and_the_best_change(starved, tmp_path):
     result = copy.copy(starved)
     object.__setattr__(result, "model", "<script>$x")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file, save_model
+from test_report import undrawn
 from torch import nn
 
 import photonsim as ps
@@ -51,6 +52,7 @@ def photonsim(model, tmp_path, monkeypatch, capsys):
     sys.modules.pop("net", None)
 
 
+@undrawn
 def test_the_verdict_is_the_exit_status_and_a_result_is_kept(photonsim, tmp_path):
     status, out, _ = photonsim("--out result")
     assert status == 0 and out.startswith("PASS")

@@ -2,6 +2,7 @@ import csv
 import io
 import math
 from itertools import combinations, product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,9 @@ from photonsim.training import History, Score, Spent
 
 IDEAL = Chip.load("ideal")
 JUST_NOTICEABLE = 2.3  # as a difference of colours, ΔE
+
+undrawn = mock.patch("photonsim.report.drawing.svg", lambda *_: "<svg/>")
+"""For a test that reads no figure. Drawing is slow, and test_browser.py does it for each kind of report."""
 
 
 def made_up(errors, chip=IDEAL, **fields):
@@ -136,8 +140,8 @@ def test_names_cannot_drive_the_terminal(capsys, monkeypatch):
     assert capsys.readouterr().out.count(r"[/x][red]:cat:\x1b]0;\x07\x9b\r") == 3
 
 
-def test_no_figure_of_a_replaced_report_stays_unless_it_was_edited(tmp_path, monkeypatch):
-    monkeypatch.setattr("photonsim.report.drawing.svg", lambda draw, width: "<svg/>")
+@undrawn
+def test_no_figure_of_a_replaced_report_stays_unless_it_was_edited(tmp_path):
     write_report(made_up({"he": [4]}), tmp_path)
     (tmp_path / "figures/cost.svg").write_text("<svg>mine</svg>")
     linear = made_up({"he": [4]}, model={"kind": "linear"}, training=["ex_situ"])

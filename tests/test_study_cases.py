@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 import torch
+from test_report import undrawn
 from torch import nn
 from typer.testing import CliRunner
 
@@ -36,6 +37,7 @@ def load(tmp_path, text):
     return Study.load(tmp_path / "study.yaml")
 
 
+@undrawn
 def test_chosen_cases_run_with_their_own_fields_beside_the_papers_figures(tmp_path):
     study, out = load(tmp_path, CASES), tmp_path / "out"
     command = [

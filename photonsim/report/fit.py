@@ -1,5 +1,6 @@
 """The report of a part fitted to a lab file. It needs no torch."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -55,7 +56,7 @@ def _figure(fit: Fit) -> Figure:
     return figure
 
 
-def _draw(trace: Trace, stack: list[Axes]) -> None:
+def _draw(trace: Trace, stack: Iterable[Axes]) -> None:
     *overview, curve, residuals = stack
     used = ~np.isnan(trace.fitted)
     x, fitted = trace.x[used], trace.fitted[used]

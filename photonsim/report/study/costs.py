@@ -42,7 +42,8 @@ def against_cost(result: StudyResult) -> Figure:
         for arm, look in _arms(result):
             histories = [run.history for run in result.runs_of(arm)]
             if result.study.method(arm.training).mode not in IN_SITU_RULES:
-                panel.axhline(100 - result.errors(arm).mean(), clip_on=False, **look | {"linestyle": "--"})
+                look.update(linestyle="--", clip_on=False)
+                panel.axhline(100 - result.errors(arm).mean(), **look)
                 continue
             steps = [step for step in common([history.curve for history in histories]) if step]
             spent = np.mean(
