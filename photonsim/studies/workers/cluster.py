@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from queue import Queue
 from threading import Thread
 from typing import Any
@@ -24,6 +25,8 @@ def check_address(address: str) -> None:
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise InputError(f"--ray {address}: give the head node's HOST:PORT, such as 10.0.0.5:6379")
+    if not find_spec("ray"):
+        raise InputError("--ray needs Ray: pip install 'photonsim[ray]'")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _PATIENCE_S) as connection:
             peer = connection.getpeername()[0]
@@ -32,10 +35,6 @@ def check_address(address: str) -> None:
     if ipaddress.ip_address(peer).is_loopback:
         # Or Ray would swap it for this machine's outward address, found with a socket toward an outside host.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    try:
-        import ray  # noqa: F401
-    except ImportError:
-        raise InputError("--ray needs Ray: pip install 'photonsim[ray]'") from None
 
 
 @contextmanager
