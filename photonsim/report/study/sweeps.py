@@ -57,6 +57,8 @@ def _axis(panel: Axes, result: SweepResult) -> NDArray[Any]:
     if numbers and x.min() > 0 and x.max() >= 20 * x.min():
         panel.set_xscale("log")
         plain_powers(panel.xaxis)
+    elif all(type(value) is int for value in values):
+        panel.locator_params("x", integer=True)
     if not numbers:
         panel.set_xticks(x, _ticks(values))
     panel.set_xlabel(field_label(field))
