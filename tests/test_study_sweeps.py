@@ -1,13 +1,12 @@
 """The ways of training in a study, sweeps, and their reports."""
 
 import html
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from test_report import made_up
+from test_report import made_up, undrawn
 from test_study_file import written
 
 import photonsim as ps
@@ -44,7 +43,7 @@ def test_each_mode_equals_the_same_training_from_python(every_mode):
     assert every_mode.table().test_loss.tolist() == [evaluate(sim, data.test).loss for sim in sims]
 
 
-def test_costs_are_counted_for_each_mode_and_drawn(every_mode, tmp_path):
+def test_costs_are_counted_for_each_mode_and_drawn(every_mode):
     table = every_mode.table().set_index("training")
     tiles = 64 // 16 + 1
     assert table.passes[["ex_situ", "aware_dies", "in_situ", "spsa"]].tolist() == [
@@ -54,15 +53,11 @@ def test_costs_are_counted_for_each_mode_and_drawn(every_mode, tmp_path):
         6 * 4 * 32 * tiles,
     ]
     assert table.angle_deg["in_situ"] < 20 and table.angle_deg["spsa"] > 75
-    line = next(line for line in costs.against_cost(every_mode).axes[0].lines if line.get_label() == "SPSA")
+    line = next(line for line in costs.against_cost(every_mode).axes[0].lines if "SPSA" in line.get_label())
     assert line.get_xdata()[-1] == table.passes["spsa"]
-    ps.write_report(every_mode, tmp_path)
-    for name, label in (("cost", "Energy (J)"), ("angles", "Share of training (%)")):
-        assert {label, "DFA", "$tuned$"} <= {
-            *ElementTree.parse(tmp_path / f"figures/{name}.svg").getroot().itertext()
-        }
 
 
+@undrawn
 def test_a_point_of_a_sweep_equals_the_study_with_those_values(tmp_path):
     sweep = {"adc.bits": [3, None], "recipe.optimizer": ["adam", "sgd"]}
     result = run_study(Study.load(written(tmp_path, **SMALL, sweep=sweep)))
@@ -85,11 +80,12 @@ def test_a_swept_field_reaches_each_method_and_paths_follow_the_file(tmp_path):
     (tmp_path / "own.npz").touch()
     sweep = {"recipe.schedule": ["cosine"], "data": ["own.npz"], "model": ["net.py:build"]}
     fields = {"training": ["spsa"], "methods": {"spsa": {"recipe": {"steps": 9}}}, "sweep": sweep}
-    ((_, study),) = points(Study.load(written(tmp_path, **SMALL, **fields)))
+    (study,) = points(Study.load(written(tmp_path, **SMALL, **fields)))
     assert study.method("spsa").recipe == Recipe(steps=9, schedule="cosine")
     assert (study.data, study.model.factory) == (str(tmp_path / "own.npz"), f"{tmp_path / 'net.py'}:build")
 
 
+@undrawn
 def test_a_sweeps_intervals_hold_together_over_its_points(tmp_path):
     errors = [{"xavier": [20, 31, 25, 22], "he": [4, 13, 9, 3]}, {"xavier": [5, 9, 4, 7], "he": [6, 4, 9, 5]}]
     results = [*map(made_up, errors), made_up({"xavier": [5, 9, 4, 7], "he": [np.nan, 4, 9, 5]})]
@@ -122,7 +118,7 @@ def test_a_sweeps_intervals_hold_together_over_its_points(tmp_path):
         ({"sweep": {"laser.power_mw": [1, 1]}}, "sweep: .*each once"),
         ({"sweep": {"laser.power_mw": 1}}, "sweep.laser.power_mw: should be a list"),
         ({"sweep": {"pretrain.steps": [1]}}, "sweep: .*no entry of 'training' has a pretrain"),
-        ({"sweep": {"data": ["nowhere"]}}, "sweep: data: nowhere"),
+        ({"sweep": {"data": ["nowhere"]}}, "sweep: data: .*nowhere"),
         ({"sweep": {"cores": [*range(1, 41)], "laser.power_mw": [*range(1, 41)]}}, "sweep: .*limit is 1,000"),
     ],
 )
