@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import get_args
 
 from photonsim.chip import Chip
+from photonsim.chip.chip import BankSpec
 from photonsim.chip.fields import Causes
+from photonsim.chip.parts import BankLayout
 from photonsim.config import Spec
 
 PAGE, MARK = (
@@ -33,10 +35,10 @@ def rows(section, prefix=""):
 
 
 def page():
-    shared = set(rows(type(Chip().bank), "bank.")) & set(rows(type(Chip.load("mrr16").bank), "bank."))
-    tables = {"Every chip": [*rows(Chip), *sorted(shared)]}
-    for bank in (Chip().bank, Chip.load("mrr16").bank):
-        tables[f"A {bank.kind} bank"] = [row for row in rows(type(bank), "bank.") if row not in shared]
+    shared = list(rows(BankLayout, "bank."))
+    tables = {"Every chip": [*rows(Chip), *shared]}
+    for bank in get_args(BankSpec):
+        tables[f"A {bank().kind} bank"] = [row for row in rows(bank, "bank.") if row not in shared]
     text = "\n\n".join(f"### {title}\n\n{HEADER}\n" + "\n".join(table) for title, table in tables.items())
     return f"{PAGE.read_text(encoding='utf-8').split(MARK)[0]}{MARK}\n\n{text}\n"
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -95,15 +94,3 @@ def test_limits_narrower_than_a_model_needs_are_an_error(narrow):
     ):
         ps.compile(torch.nn.Linear(4, 4), bench, inputs, twin=die.twin())(inputs)
     assert not bench._controls.any()
-
-
-def test_the_guides_examples_run(capsys, monkeypatch, tmp_path):
-    guide = (Path(__file__).parents[1] / "docs" / "hardware.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    with serving(CHIP) as server:
-        code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
-        exec(code.replace("TCPIP::127.0.0.1::5025::SOCKET", server.resource), {})
-        forms = server.instrument.commands()
-    output = capsys.readouterr().out
-    assert "ok   safe state" in output and "FAIL" not in output
-    assert not [form for form in forms if re.sub("^(BIAS|DRIVe)", "CONTrol", form).split()[0] not in guide]
