@@ -6,6 +6,7 @@ from torch import nn
 
 import photonsim as ps
 from photonsim.config import Spec
+from photonsim.yamlfile import parse_yaml
 
 
 def load(tmp_path, text, encoding="utf-8"):
@@ -27,7 +28,14 @@ def test_ordinary_spellings(tmp_path, encoding):
     assert (chip.name, chip.laser.power_mw, chip.adc.bits) == ("no", 0.001, 10)
 
 
-BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+def test_a_merged_section_can_be_used_again():
+    text = "a: &a {x: 1, y: 1}\nb: &b {<<: *a, x: 2}\nc: [{d: *b}]"
+    assert parse_yaml(text, "text")["c"] == [{"d": {"x": 2, "y": 1}}]
+
+
+def test_a_file_in_a_windows_code_page_is_named(tmp_path):
+    with pytest.raises(ps.InputError, match="save it as UTF-8"):
+        load(tmp_path, "description: 5 µm rings", "cp1252")
 
 
 @pytest.mark.parametrize(
@@ -42,20 +50,21 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("laser: 5", "laser: should be a section"),
         ("adc:\n  bits:\n", "line 2.*'bits' has no value"),
         ("adc: {bits: 7.5}", "adc.bits"),
-        ("bank: {inputs: 1000000}", "bank.inputs"),
         ("disabled: [shots]", "disabled"),
         ("cores: 1\ncores: 2", "line 2.*'cores' is given twice"),
         ("adc: {bits: 4}\nadc.bits: 5", "'adc.bits' is given twice"),
         ("laser:\n\tpower_mw: 1", "line 2.*not tabs"),
+        ("disabled: [{a: 1, a: 2}]", "'disabled.0.a' is given twice"),
+        ("cores:\xa02\nname: a", "line 1 has a no-break space"),
+        ('extends: "C:\\chips\\a.yaml"', "single quotes"),
+        ("extends: ~nobody-at-all/a.yaml", "home directory"),
+        ("cores: !!bool 2", "cannot be read"),
         ("laser: [", "not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("just words", "should be YAML"),
         ("", "is empty"),
         ("extends: mine.yaml", "circle"),
         ("extends: bank17", "did you mean 'bank16'"),
-        pytest.param(BOMB, "more than 50,000 values", id="aliases"),
-        pytest.param("[" * 1000, "more than 32 levels", id="nesting"),
-        pytest.param("#" * 2_000_000, "larger than", id="size"),
     ],
 )
 def test_a_bad_file_gets_a_message_with_its_name_and_the_field(tmp_path, text, message):

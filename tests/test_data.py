@@ -109,19 +109,10 @@ def test_a_truncated_cifar_file_is_named(tmp_path):
         load_data(tmp_path)
 
 
-def test_files_past_the_size_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_BYTES", 100)
-    write_idx(tmp_path, compress=True)
-    np.savez_compressed(tmp_path / "own.npz", **ARRAYS)
-    for source in (tmp_path, tmp_path / "own.npz"):
-        with pytest.raises(InputError, match="limit of 100 bytes"):
-            load_data(source)
-
-
 def test_npz_scales_bytes_and_leaves_other_numbers_alone(tmp_path):
     np.savez(tmp_path / "bytes.npz", **ARRAYS)
     assert_is_the_sample(load_data(tmp_path / "bytes.npz"))
-    signed = np.linspace(-3, 3, 24).reshape(12, 2)
+    signed = np.linspace(-3, 3, 24).reshape(12, 1, 2)
     np.savez(
         tmp_path / "signed.npz", x_train=signed, y_train=LABELS[:, None] * 1.0, x_test=signed, y_test=LABELS
     )

@@ -291,6 +291,26 @@ def test_smoothed_dark_noise_is_no_ring():
             ps.fit("ring", {"nm": np.linspace(1540, 1560, 1500), "dBm": 3 * noise / noise.std() - 70})
 
 
+def test_one_tall_peak_of_smoothed_noise_is_no_ring():
+    noise = gaussian_filter1d(np.random.default_rng(219).normal(size=500), 3)
+    with pytest.raises(ps.InputError, match="smoothed noise"):
+        ps.fit("ring", {"nm": np.linspace(1540, 1560, 500), "dBm": 5 * noise / noise.std() - 70})
+
+
+@pytest.mark.parametrize("split", [0, 0.4, 0.9])
+@pytest.mark.parametrize("port", ["through", "drop"])
+def test_a_doublet_gives_the_q_of_its_modes(port, split):
+    """Coupled-mode theory, for a forward mode that backscattering couples to the backward one."""
+    nm, width = np.linspace(1549, 1551, 801), 0.1
+    pole = 1j * (nm - 1550) + width / 2
+    field = 0.3 * width * pole / (pole**2 + (split * width / 2) ** 2)
+    light = abs(1 - field if port == "through" else field) ** 2
+    fit = ps.fit("ring", {"nm": nm, "mW": light * np.random.default_rng(1).normal(1, 0.005, len(nm))})
+    assert ("two modes" in str(fit)) == ("q_mode" in fit.figures) == bool(split)
+    assert fit["q_mode" if split else "q_loaded"] == pytest.approx(1550 / width, rel=0.015)
+    assert fit.as_dict().get("splitting_nm", 0) == pytest.approx(split * width, rel=0.02)
+
+
 def test_humps_and_clipped_sweeps_are_refused():
     mw, bump = VOLTS + 6, 0.02 + np.exp(-((VOLTS / 2.4) ** 2) / 2) + NOISE
     for part, columns, message in (

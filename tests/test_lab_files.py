@@ -70,6 +70,15 @@ def test_text_layouts(tmp_path, layout):
     assert_same(read(tmp_path, TEXTS[layout], "\r\n", "utf-8-sig"))
 
 
+@pytest.mark.parametrize("missing", ["", "inf", "9.9e37", "#N/A", "#DIV/0!"])
+def test_a_missing_first_cell_shifts_no_column(tmp_path, missing):
+    rows = [f"{k / 10}\t{k}\t1\xa0{540 + k}.5" for k in range(9)]
+    rows[0] = rows[0].replace("0.0", missing)
+    first, second, third = read(tmp_path, ["# 800 ohm, 14 mW, 0.21 nm/mW", "I (mA)\tV (V)\tnm", *rows])
+    np.testing.assert_array_equal(first.values, [np.nan, *(np.arange(1, 9) / 10)])
+    np.testing.assert_array_equal([second.values, third.values - 1540.5], [np.arange(9)] * 2)
+
+
 def test_a_workbook_with_notes_on_another_sheet(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes", 3])
@@ -119,6 +128,9 @@ def test_matlab_7_3_and_npz(tmp_path):
         ("wavelength_m", "m"),
         ("powerdBm", "dBm"),
         ("heater_current_A", "A"),
+        ("Current (m A)", "mA"),
+        ("Current (1e-3 A)", None),
+        ("Power_dBm (1550 nm)", "dBm"),
         ("channel_A", None),
         ("Power (\ufffdW)", None),
     ],
@@ -130,7 +142,8 @@ def test_units(header, symbol):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([], "no table"),
+        ([], "it is empty"),
+        ([HEADER, *lines(form="{:.4f} V")], "no table .*; line 12, for one, is .1550.0000 V,"),
         ([HEADER, *commas(lines())], "decimal commas"),
         ([HEADER, *lines()[:9], "1550.0,-2o.1", *lines()[9:]], "line 11: '-2o.1'"),
         ([HEADER, "1549,about -20", *lines()], "line 2: 'about -20'"),

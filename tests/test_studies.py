@@ -85,7 +85,7 @@ def test_a_diverged_run_is_recorded_and_the_rest_go_on():
 
 
 def test_a_convolutional_study_runs_on_an_npz(tmp_path):
-    images, labels = np.random.default_rng(0).random((8, 10, 10)), np.arange(8) % 2
+    images, labels = np.random.default_rng(0).random((8, 1, 10, 10)), np.arange(8) % 2
     np.savez(tmp_path / "own.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
     fields = {"data": str(tmp_path / "own.npz"), "model": {"kind": "cnn4"}, "inits": ["he"], "seeds": [0]}
     result = run_study(Study(**SMALL | fields))

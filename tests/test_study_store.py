@@ -1,6 +1,7 @@
 """What is reused from a study's folder, and what is never lost."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -11,8 +12,9 @@ import yaml
 import photonsim as ps
 from photonsim.cli import main
 from photonsim.report import drawing
-from photonsim.studies import Study, jobs, run_study, schedule
+from photonsim.studies import Study, jobs, load_result, run_study, schedule
 from photonsim.studies.plan import Plan
+from photonsim.training import Score
 
 FIELDS = {
     "model": {"kind": "mlp", "hidden": [8]},
@@ -192,6 +194,32 @@ def test_a_run_that_was_stopped_goes_on_from_its_checkpoint(mode, monkeypatch, t
     (whole,) = run_study(plan).runs
     assert (resumed.test, resumed.history) == (whole.test, whole.history)
     assert not [*tmp_path.rglob("*.checkpoint")]
+
+
+def test_a_later_release_runs_again_and_keeps_the_earlier_result(compare, monkeypatch, tmp_path):
+    compare()
+    earlier = contents(tmp_path / "results/finished")
+    monkeypatch.setattr(jobs, "SOFTWARE", "the next version")
+    monkeypatch.setattr(jobs, "evaluate", lambda *_: Score(1.0, 12.5))
+    status, message = compare()
+    assert status == 2 and "other data or code" in message
+    assert compare("--overwrite")[0] == 0
+    assert earlier.items() < contents(tmp_path / "results/finished").items()
+    assert load_result("results").table().test_error_pct.tolist() == [12.5, 12.5]
+    assert 12.5 not in load_result("results/finished/001.json.gz").table().test_error_pct.tolist()
+
+
+@pytest.mark.parametrize("more", [{}, {"cases": [{"name": "a"}, {"name": "b", "distribution": "normal"}]}])
+def test_a_result_opens_whole_without_its_data(more, monkeypatch, tmp_path):
+    np.savez("own.npz", x_train=np.eye(4), y_train=np.arange(4), x_test=np.eye(4), y_test=np.arange(4))
+    monkeypatch.setattr(jobs, "train", None)  # so the runs ex situ fail, and have NaN for scores
+    result = run_study(study(data="own.npz", angles=not more, **more), folder="kept")
+    (tmp_path / "own.npz").unlink()
+    shutil.rmtree("kept/runs")
+    with np.printoptions(floatmode="unique"):
+        assert repr(load_result("kept")) == repr(result)
+    with pytest.raises(ps.InputError, match="holds no finished study"):
+        load_result(tmp_path)
 
 
 @pytest.mark.parametrize("part", ["record", "weights"])

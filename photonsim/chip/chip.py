@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from photonsim.chip import parts
 from photonsim.chip.fields import IMPAIRMENTS, Causes, Impairment
 from photonsim.chip.ring_parts import MicroringBank
-from photonsim.config import S, Spec, locate, merged, preset_names, read_yaml, suggestion, validate
+from photonsim.config import FieldError, S, Spec, locate, merged, preset_names, suggestion, validate
 from photonsim.errors import InputError
+from photonsim.yamlfile import MAX_DEPTH, read_yaml
 
 if TYPE_CHECKING:
     from photonsim.chip.die import Die
@@ -54,11 +55,11 @@ class Chip(Spec):
             return bank
         fields = bank if isinstance(bank, Mapping) else {}
         if (kind := str(fields.get("kind", "behavioral"))) not in _BANKS:
-            raise _bad_field("kind", f"unknown kind {kind!r:.60}; {suggestion(kind, _BANKS)}")
+            raise FieldError("kind", f"unknown kind {kind!r:.60}; {suggestion(kind, _BANKS)}")
         for name in fields:
             owners = [other for other, spec in _BANKS.items() if name in spec.model_fields]
             if owners and kind not in owners:
-                raise _bad_field(name, f"is a field of a {owners[0]} bank, but bank.kind is {kind}")
+                raise FieldError(name, f"is a field of a {owners[0]} bank, but bank.kind is {kind}")
         return _BANKS[kind].model_validate(bank)
 
     @field_validator("disabled")
@@ -132,13 +133,6 @@ def _harmless(chip: Chip, impairments: tuple[Impairment, ...]) -> Chip:
     return mended(chip)
 
 
-def _bad_field(name: str, message: str) -> ValidationError:
-    return ValidationError.from_exception_data(
-        "bank",
-        [{"type": "value_error", "loc": (name,), "input": None, "ctx": {"error": ValueError(message)}}],
-    )
-
-
 def _known(impairments: Iterable[str]) -> set[str]:
     for name in impairments:
         if name not in IMPAIRMENTS:
@@ -148,8 +142,8 @@ def _known(impairments: Iterable[str]) -> set[str]:
 
 def _fields(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     """The fields of a chip file, laid over those of the file that it `extends`."""
-    if path.resolve() in children:
-        raise InputError(f"{path}: extends: the files extend each other in a circle")
+    if path.resolve() in children or len(children) > MAX_DEPTH:
+        raise InputError(f"{path}: the files extend each other in a circle, or over {MAX_DEPTH} deep")
     fields = {"name": path.stem, "description": "", **read_yaml(path)}
     base = {}
     if (parent := fields.pop("extends", None)) is not None:

@@ -85,7 +85,7 @@ def _plain_run(run: Run) -> dict[str, Any]:
 
 
 def _run(saved: dict[str, Any]) -> Run:
-    rebuilt = {
+    rebuilt: dict[str, Any] = {
         "arm": Arm(**saved["arm"]),
         "history": History.from_plain(saved["history"]),
         **{name: Score(**saved[name]) for name in ("test", "train")},

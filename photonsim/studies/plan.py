@@ -23,7 +23,7 @@ class Plan:
 
     def __init__(self, study: Study) -> None:
         self.study, self.shared = study, Shared({}, {})
-        self.variants = [study.of_case(case) for case in study.cases] or [p.study for p in points(study)]
+        self.variants = [study.of_case(case) for case in study.cases] or points(study)
         """The study for each case or each point of the sweep."""
         self._data, self._model = cache(self._load), cache(self._examine)
         with torch_threads(study.threads):

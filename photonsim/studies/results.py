@@ -13,7 +13,7 @@ from photonsim.studies.data import Dataset
 from photonsim.studies.fingerprints import SOFTWARE
 from photonsim.studies.probe import LayerSignal
 from photonsim.studies.schema import Study
-from photonsim.studies.sweep import shown
+from photonsim.studies.sweep import grid, shown
 from photonsim.training import History, Score, Spent
 from photonsim.training.evaluation import NO_SCORE
 
@@ -140,8 +140,7 @@ class SweepResult:
     @property
     def values(self) -> list[dict[str, Any]]:
         """The swept fields at each point. The last field varies fastest."""
-        sweep = self.study.sweep
-        return [dict(zip(sweep, values, strict=True)) for values in product(*sweep.values())]
+        return grid(self.study)
 
     def table(self) -> pd.DataFrame:
         """A row for each run, led by the swept fields."""

@@ -9,7 +9,7 @@ from pydantic import Field, StrictInt, ValidationInfo, field_validator, model_va
 
 from photonsim.chip import Chip
 from photonsim.chip.chip import PRESETS as CHIP_PRESETS
-from photonsim.config import Spec, locate, merged, read_yaml, suggestion, validate
+from photonsim.config import Spec, existing, locate, merged, suggestion, validate
 from photonsim.errors import InputError, check_version
 from photonsim.init import Distribution
 from photonsim.studies.architecture import Architecture
@@ -17,6 +17,7 @@ from photonsim.studies.arms import IN_SITU_RULES, InitName, Mode
 from photonsim.studies.data import NAMES
 from photonsim.studies.sweep import count_points, honest_name, points
 from photonsim.training import Lab, Recipe
+from photonsim.yamlfile import read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
 FORMAT_VERSION = 1
@@ -236,11 +237,10 @@ def _chip_fields(entry: object, study: Path, index: int) -> Mapping[str, Any]:
 def _source(data: str | Path, beside: Path, where: str) -> str:
     if data in NAMES:
         return str(data)
-    if not (path := (beside / Path(data).expanduser()).resolve()).exists():
-        raise InputError(
-            f"{where}: {data}: no such data set, and {path} does not exist; {suggestion(data, NAMES)}"
-        )
-    return str(path)
+    try:
+        return str(existing(data, beside, "data set", NAMES).resolve())
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def _overridden(chip: Chip, overrides: Mapping[str, Any]) -> Chip:

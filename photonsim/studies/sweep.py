@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from photonsim.chip import Chip
 from photonsim.config import merged, suggestion, validate
@@ -19,12 +19,6 @@ _OF_THE_STUDY = (*_OF_A_METHOD, "model", "data", "distribution")
 _OF_A_CHIP = [name for name in Chip.model_fields if name not in ("name", "description")]
 
 
-class Point(NamedTuple):
-    values: dict[str, Any]
-    """By swept field."""
-    study: "Study"
-
-
 def shown(value: object) -> str:
     """A swept value as a table or an axis has it."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -36,13 +30,17 @@ def count_points(study: "Study") -> int:
     return count
 
 
-def points(study: "Study") -> list[Point]:
-    """The last field varies fastest. A study that sweeps nothing is its own one point."""
+def grid(study: "Study") -> list[dict[str, Any]]:
+    """The swept fields at each point. The last field varies fastest."""
+    return [dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values())]
+
+
+def points(study: "Study") -> list["Study"]:
+    """The study at each point of its grid. One that sweeps nothing is its own one point."""
     if not study.sweep:
-        return [Point({}, study)]
+        return [study]
     _check(study)
-    grid = [dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values())]
-    variants = [_variant(study, values) for values in grid]
+    variants = [_variant(study, values) for values in grid(study)]
     names = [
         honest_name(chip, *(variant.chips[index] for variant in variants))
         for index, chip in enumerate(study.chips)
@@ -52,7 +50,7 @@ def points(study: "Study") -> list[Point]:
         chips = (c.model_copy(update={"name": name}) for c, name in zip(variant.chips, names, strict=True))
         return variant.model_copy(update={"chips": tuple(chips)})
 
-    return [Point(values, renamed(variant)) for values, variant in zip(grid, variants, strict=True)]
+    return [renamed(variant) for variant in variants]
 
 
 def honest_name(chip: Chip, *changed: Chip) -> str:

@@ -11,8 +11,9 @@ from pyvisa import rname
 from photonsim.bench.visa.steps import Command, Step
 from photonsim.chip import Chip
 from photonsim.chip.banks import KINDS
-from photonsim.config import Spec, read_yaml, suggestion, validate
+from photonsim.config import Spec, suggestion, validate
 from photonsim.errors import InputError
+from photonsim.yamlfile import read_yaml
 
 
 def _rising(limits: tuple[float, float]) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from photonsim.calibration.fits.quantities import Series, notes_of
 from photonsim.calibration.fits.result import Estimate, Trace
-from photonsim.calibration.fits.solver import Solution, solve
+from photonsim.calibration.fits.solver import solve
 from photonsim.errors import InputError
 
 _MAX_RMS = 0.08  # of the rise over the whole sweep
@@ -17,7 +17,6 @@ class Line:
     slope: Estimate
     intercept: Estimate
     misfit: float  # rms beyond the noise, over the rise
-    solution: Solution
     trace: Trace
     notes: tuple[str, ...]
 
@@ -43,7 +42,6 @@ def fit_line(x: Series, y: Series, count: int | None = None) -> Line:
         solution[0].times(rise / run),
         solution.estimate(lambda p: zero + rise * p[1]),
         float(solution.misfit / span),
-        solution,
         Trace(x.label, y.label, x.values, y.values, fitted),
         (*notes_of(x, y), *solution.notes),
     )

@@ -47,11 +47,12 @@ class Fit:
         fields, _ = chip_changes(self.part, self.finding, self.base)
         earlier = self.base.description if self.base.description.startswith(_FITTED) else ""
         rest = earlier.removeprefix(_FITTED) or f"all else is as in {self.base.name}."
+        fields["name"] = f"{self.base.name.removesuffix('-fitted')}-fitted"
         return self.base.override({**fields, "description": f"{_FITTED}{self.part} to {self.source}; {rest}"})
 
     def chip_yaml(self) -> str:
         """The whole chip, so that the file stands alone."""
-        fields = self.chip.model_dump(mode="json", exclude={"name"})
+        fields = self.chip.model_dump(mode="json")
         return yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
     def chip_notes(self) -> list[str]:

@@ -1,4 +1,8 @@
-"""Peaks by prominence, as in `scipy.signal.find_peaks`, whose import alone is a third of a fit's time."""
+"""Peaks by prominence.
+
+`scipy.signal.find_peaks` gives the whole prominence to each of two equal tips, which rounded readings often
+have, and so finds one resonance twice. Its import alone would also be a third of a fit's time.
+"""
 
 import math
 from collections.abc import Iterator

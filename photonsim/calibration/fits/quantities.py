@@ -28,7 +28,7 @@ class Series(NamedTuple):
     def label(self) -> str:
         """For a plot, with the unit of `values` in place of the header's."""
         name = re.sub(r"\s*[(\[]\D*[)\]]$", "", self.name)
-        return f"{name}, {self.unit}" if self.unit else name
+        return f"{name} ({self.unit or 'a.u.'})"
 
 
 def in_base_unit(column: Column, *quantities: Quantity, option: str = "--x-unit") -> Series:

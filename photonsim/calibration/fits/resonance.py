@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from photonsim.calibration.fits.doublet import doublet
 from photonsim.calibration.fits.features import MIN_DEPTH_DB, Feature
 from photonsim.calibration.fits.fringes import centred, fringe, strongest_sinusoid
 from photonsim.calibration.fits.quantities import Series
@@ -24,8 +25,11 @@ def airy(detuning: Reals, width: float, fsr: float | None) -> Reals:
 
     `width` is the FSR over the finesse. The through power of any ring is 1 − depth · airy.
     """
-    reduced = detuning if fsr is None else np.sin(np.pi * detuning / fsr) * (fsr / np.pi)
-    return np.asarray(1 / (1 + (2 * reduced / width) ** 2))
+    return np.asarray(1 / (1 + (2 * _reduced(detuning, fsr) / width) ** 2))
+
+
+def _reduced(detuning: Reals, fsr: float | None) -> Reals:
+    return detuning if fsr is None else np.sin(np.pi * detuning / fsr) * (fsr / np.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,7 @@ class Resonance:
     extinction_db: Estimate | None  # of the through port
     traces: tuple[Trace, ...]
     notes: tuple[str, ...]
+    doublet_nm: tuple[Estimate, ...] | None  # the width of each of two modes, and their distance
 
 
 def fit_resonance(
@@ -97,7 +102,7 @@ def fit_resonance(
     readings = np.concatenate([port.values[used] / scale for port, scale in zip(ports, scales, strict=True)])
     if len(u) < len(start) + 4:
         raise InputError(f"'{ports[0].name}' has only {len(u)} readings around {chosen.centre_nm:.3f} nm")
-    solution = solve(model, start, readings, series=[len(u)] * (len(ports) - 1))
+    solution = plain = solve(model, start, readings, series=[len(u)] * (len(ports) - 1))
     if through is not None and curved and solution.misfit > _RIPPLE * (1 - solution.values[2]):
         solution = _with_ripple(solution, model, readings, centred(u))
     _check(solution, u, ports[0], chosen, is_dip=through is not None)
@@ -113,7 +118,22 @@ def fit_resonance(
         None if through is None else _extinction_db(solution, u, readings[: len(u)], fsr),
         tuple(traces),
         solution.notes,
+        _doublet_nm(plain, u, readings[: len(u)], fsr, chosen.width_nm, is_dip=through is not None),
     )
+
+
+def _doublet_nm(
+    solution: Solution, u: Reals, readings: Reals, fsr: float | None, unit_nm: float, *, is_dip: bool
+) -> tuple[Estimate, ...] | None:
+    """From the chosen line alone, freed of the envelope and the neighbours."""
+    if not solution.misfit:
+        return None
+    centre, width, size = solution.values[0], np.exp(solution.values[1]), solution.values[2]
+    shape, fitted = airy(u - centre, width, fsr), solution.fitted[: len(u)]
+    line = readings / fitted * (1 - (1 - size) * shape) if is_dip else (readings - fitted) / size + shape
+    used = np.isfinite(line) & (np.abs(u - centre) < (fsr or np.inf) / 2)
+    found = doublet(_reduced(u - centre, fsr)[used] / width, line[used], size if is_dip else None)
+    return found and tuple(figure.times(width * unit_nm) for figure in found)
 
 
 def _with_ripple(

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from photonsim.calibration.labfiles.column import MIN_POINTS, Column, check_size
-from photonsim.calibration.labfiles.units import unit_in
-
-_MAX_DEPTH = 16
+from photonsim.calibration.labfiles.column import MIN_POINTS, Column, check_depth, check_size
 
 
 def columns_in(value: Any, name: str = "", depth: int = 0) -> Iterator[Column]:
     """A matrix gives its columns or its rows, whichever are longer, as `name[1]`, `name[2]` and so on."""
-    if depth > _MAX_DEPTH or isinstance(value, str | bytes):
+    check_depth(depth)
+    if isinstance(value, str | bytes):
         return
     for path, part in _parts(value, name):
         yield from columns_in(part, path, depth + 1)
@@ -24,10 +22,10 @@ def columns_in(value: Any, name: str = "", depth: int = 0) -> Iterator[Column]:
     if array.dtype.kind not in "iuf" or array.ndim not in (1, 2) or max(array.shape) < MIN_POINTS:
         return
     if array.ndim == 1:
-        yield Column(name, array.astype(float), unit_in(name))
+        yield Column.of(name, array)
         return
     for index, vector in enumerate(array.T if array.shape[0] >= array.shape[1] else array):
-        yield Column(f"{name}[{index + 1}]", vector.astype(float), unit_in(name))
+        yield Column.of(f"{name}[{index + 1}]", vector)
 
 
 def _all_numbers(value: Any) -> bool:

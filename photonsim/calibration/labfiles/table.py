@@ -1,17 +1,15 @@
 """Finding the table among the cells of a text file or a sheet, whether it runs in columns or in rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from photonsim.calibration.labfiles.column import MIN_POINTS, Column, Reals, check_size
-from photonsim.calibration.labfiles.text import decimal_mark, number
-from photonsim.calibration.labfiles.units import unit_in, unit_named
+from photonsim.calibration.labfiles.text import MISSING, decimal_mark, is_comment, number
+from photonsim.calibration.labfiles.units import unit_named
 from photonsim.errors import InputError
-
-_MISSING = re.compile(r"(?i)|[-+]?(nan|inf\w*)|#?n/?a|null|none|-+|#\w+[!?]|#div/0!")
 
 
 class _Row(NamedTuple):
@@ -24,21 +22,24 @@ class _Row(NamedTuple):
         if index >= len(self.cells) or self.values[index] == self.values[index] or self.cells[index] is None:
             return ""
         text = str(self.cells[index]).strip()
-        return "" if _MISSING.fullmatch(text) else text
+        return "" if MISSING.fullmatch(text) else text
 
     @property
     def count(self) -> int:  # type: ignore[override]
         return sum(value == value for value in self.values)
 
 
-def columns_of(grid: Sequence[Sequence[object]]) -> list[Column]:
+def columns_of(lines: Iterable[Sequence[object]]) -> list[Column]:
     """The numeric columns of a grid, under the names above them. It has none if it holds no table."""
-    check_size(sum(map(len, grid)))
+    grid, size = [], 0
+    for cells in lines:
+        check_size(size := size + max(len(cells), 1))
+        grid.append(cells)
     mark = decimal_mark(cell for row in grid[:: max(1, len(grid) // 200)] for cell in row[:50])
     rows = [
         _Row(f"line {index + 1}", cells, [number(cell, mark) if cell != "" else np.nan for cell in cells])
         for index, cells in enumerate(grid)
-        if any(cell is not None and str(cell).strip() for cell in cells) and not str(cells[0]).startswith("#")
+        if any(cell is not None and str(cell).strip() for cell in cells) and not is_comment(str(cells[0]))
     ]
     counts = np.array([row.count for row in rows])
     if not len(rows):
@@ -67,7 +68,7 @@ def _from_rows(rows: list[_Row]) -> list[Column]:
         name = " ".join(filter(None, map(row.text, range(start)))) or f"row {index + 1}"
         values = np.array(row.values[start:end] + [np.nan] * (end - len(row.values)))
         bad = ((row, start + k) for k in np.flatnonzero(np.isnan(values)).tolist())
-        columns.append(Column(name, values, unit_in(name), _flaw(name, list(bad))))
+        columns.append(Column.of(name, values, _flaw(name, list(bad))))
     return columns
 
 
@@ -115,13 +116,13 @@ def _from_columns(rows: list[_Row], counts: Reals) -> list[Column]:
     for k, name in zip(numeric, names, strict=True):
         values = matrix[body, k]
         bad = [(rows[body[index]], k) for index in np.flatnonzero(np.isnan(values))]
-        columns.append(Column(name, values, unit_in(name), _flaw(name, bad)))
+        columns.append(Column.of(name, values, _flaw(name, bad)))
     return columns
 
 
 def _check_commas(header: _Row | None, body: Reals) -> None:
     """Unquoted decimal commas between commas split each number in two, which leaves columns of digits."""
-    digits = ((body >= 0) & (body % 1 == 0) | np.isnan(body)).all(0).any()
+    digits = ((body >= 0) & (body == np.floor(body)) | np.isnan(body)).all(0).any()
     if header and not header.count and 1 < len(header.cells) < body.shape[1] - 1 and digits:
         raise InputError(
             f"{header.place} names {len(header.cells)} columns, but the table has {body.shape[1]}; if its "

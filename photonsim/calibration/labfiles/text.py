@@ -5,8 +5,13 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from photonsim.calibration.labfiles.column import check_size
 from photonsim.errors import InputError
 
+MISSING = re.compile(r"(?i)|[-+]?(nan|inf\w*)|#?n/?a|null|none|-+|#\w+[!?]|#div/0!")
+
+# Text between tabs, semicolons or bars may hold spaces, and then splits into even more numbers at those.
+_DELIMITERS = {"\t": 2, ";": 2, ",": 1, "|": 2, " ": 1}
 _SAMPLED_LINES = 60
 _SAMPLED_CHARACTERS = 600
 _PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
@@ -15,29 +20,37 @@ _GROUPED = {
     for mark, group in ((".", ","), (",", "."))
 }
 _FRACTION = {mark: re.compile(rf"[-+−]?[\d.,' ]*[{mark}]\d+([eE][-+]?\d+)?") for mark in ".,"}
-_NUMERIC = re.compile(r"\s*[-+−]?[.,]?\d[\d.,]*(?<!,)([eE][-+]?\d+)?\s*")
+_NUMERIC = re.compile(r"\s*[-+−]?[.,]?\d(?:[\d.,]|[ \xa0\u202f\u2009'’](?=\d{3}))*(?<!,)([eE][-+]?\d+)?\s*")
 
 
 def rows_of(text: str) -> list[list[str]]:
     """Split by the delimiter under which most of the text reads as numbers."""
     if "\0" in text:
         raise InputError("it is not UTF-8 text; save it as UTF-8, or as .xlsx, .mat or .npz")
-    lines = [
-        line.lstrip("#%! ") if line[:1] in "#%!" and _is_header(line) else line for line in text.splitlines()
-    ]
+    check_size(2 * max(text.count("\n"), 1))  # counted first, as splitting takes a hundred times the memory
+    lines = [line.lstrip("#%! ") if _is_header(line) else line for line in text.splitlines()]
     sample = [line[:_SAMPLED_CHARACTERS] for line in lines[:: max(1, len(lines) // _SAMPLED_LINES)]]
 
     def score(delimiter: str) -> int:
         numbers = ([cell for cell in row if _NUMERIC.fullmatch(cell)] for row in _split(sample, delimiter))
-        return sum(len(cell.strip(" ,")) for row in numbers if len(row) > 1 for cell in row)
+        digits = sum(len(cell.strip(" ,")) for row in numbers if len(row) > 1 for cell in row)
+        return digits * _DELIMITERS[delimiter]
 
-    return _split(lines, max("\t;,| ", key=score))
+    delimiter = max(_DELIMITERS, key=score)
+    gaps = [f" {first}" for first in "-0123456789"] if delimiter == " " else [delimiter]
+    check_size(len(lines) + sum(map(text.count, gaps)))
+    return _split(lines, delimiter)
 
 
-def _is_header(comment: str) -> bool:
+def is_comment(start: str) -> bool:
+    """Whether a row that starts so is a comment, and not a spreadsheet's `#N/A` in place of a reading."""
+    return bool(re.match(r"(?i)#(?!n/a\b|div/0!|[a-z]+[!?])", start))
+
+
+def _is_header(line: str) -> bool:
     """A comment may name the columns, as NumPy writes them. One that starts with a number is a reading
     that someone struck out."""
-    return not re.match(r"[#%! \t]*[-+.\d]", comment)
+    return (line[:1] in "%!" or is_comment(line)) and not re.match(r"[#%! \t]*[-+.\d]", line)
 
 
 def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
@@ -60,7 +73,7 @@ def _words(line: str) -> list[str]:
         for name in (r'"([^"]*)"', r"(\S+(?: \S+)*)", r"(\S[^()\[\]]*[(\[][^()\[\]]*[)\]]|\S+)"):
             if len(names := re.findall(name, line[:10_000])) > 1:
                 return names
-    return line.split()
+    return line.split() if line.isascii() else re.findall(r"[^ \t]+", line)  # no-break spaces group digits
 
 
 def decimal_mark(cells: Iterable[object]) -> str:

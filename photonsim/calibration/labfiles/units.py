@@ -76,7 +76,7 @@ def unit_named(text: str) -> Unit | None:
         key = key.removesuffix("s") if len(key) > 4 else key
         for word, symbol in _WORDS.items():
             key = re.sub(word, symbol, key)
-    return _BY_KEY.get(key)
+    return _BY_KEY.get(key.replace(" ", ""))
 
 
 def unit_in(header: str) -> Unit | None:
@@ -85,7 +85,8 @@ def unit_in(header: str) -> Unit | None:
     for text in reversed(bracketed):
         if unit := unit_named(text):
             return unit
-    name = re.sub(r"\[\d+\]$", "", header).strip()
+    # `(1550 nm)` is a condition, and `(1e-3 A)` a unit that is not understood. `[2]` numbers a column.
+    name = re.sub(r"[(\[{]\s?[x×*]?\s?\d[^()\[\]{}]*[)\]}]", "", header).strip()
     last = re.split(r"[\s_/,.:-]+", name)[-1]
     if not (unit := unit_named(last)) and (camel := re.search(r"[a-z](dBm?|[A-Z][a-zA-Z]{1,2})$", last)):
         unit = unit_named(camel[1])

@@ -25,7 +25,7 @@ def backbone_features(data: Dataset, backbone: str) -> Dataset:
     shape = data.input_shape
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise InputError(
-            f"a backbone needs grey or RGB images, and those of {data.name} have the shape {shape}"
+            f"a backbone needs grey or RGB images, channels first, and {data.name} has the shape {shape}"
         )
     if any(part.inputs.min() < 0 or part.inputs.max() > 1 for part in (data.train, data.test)):
         raise InputError(f"a backbone needs pixels in [0, 1], and {data.name} has others")

@@ -42,15 +42,15 @@ def load_data(source: str | Path) -> Dataset:
     arrays = _read(source)
     train = _samples(arrays.x_train, arrays.y_train, f"{source}: the training")
     test = _samples(arrays.x_test, arrays.y_test, f"{source}: the test")
-    if train.inputs.shape[1:] != test.inputs.shape[1:]:
-        raise InputError(
-            f"{source}: training samples have the shape {arrays.x_train.shape[1:]}, "
-            f"but test samples {arrays.x_test.shape[1:]}"
-        )
     if (arrays.x_train.dtype == np.uint8) != (arrays.x_test.dtype == np.uint8):
         raise InputError(
             f"{source}: training inputs are {arrays.x_train.dtype} and test inputs "
             f"{arrays.x_test.dtype}; give both one type, since only uint8 is divided by 255"
+        )
+    if train.inputs.shape[1:] != test.inputs.shape[1:]:
+        raise InputError(
+            f"{source}: training samples have the shape {arrays.x_train.shape[1:]}, "
+            f"but test samples {arrays.x_test.shape[1:]}"
         )
     data = Dataset(Path(source).absolute().name, train, test)
     if not 2 <= data.classes <= len(train):
@@ -65,10 +65,10 @@ def _read(source: str | Path) -> Arrays:
     if source == "digits":
         digits = load_digits()
         x_train, x_test, y_train, y_test = train_test_split(
-            digits.images / 16, digits.target, stratify=digits.target, random_state=0
+            digits.images[:, None] / 16, digits.target, stratify=digits.target, random_state=0
         )
         return Arrays(x_train, y_train, x_test, y_test)
-    path = fetch(str(source)) if source in DOWNLOADS else Path(source)
+    path = fetch(str(source)) if source in DOWNLOADS else Path(source).expanduser()
     if path.is_dir():
         return read_folder(path)
     if path.is_file() and path.suffix.lower() == ".npz":
@@ -98,7 +98,7 @@ def _samples(inputs: NDArray[Any], labels: NDArray[Any], subject: str) -> Sample
     x = torch.from_numpy(inputs.astype(np.float32, order="C"))
     if not x.isfinite().all():
         raise InputError(f"{subject} inputs hold NaN or infinity")
-    if inputs.dtype == np.uint8:
-        x /= 255
+    if inputs.dtype == np.uint8:  # pixels; other inputs, such as sequences, keep their values and shape
+        x = (x.unsqueeze(1) if x.ndim == 3 else x).div_(255)
     y = torch.from_numpy(labels.astype(np.int64).ravel())
-    return Samples(x.unsqueeze(1) if x.ndim == 3 else x, y)
+    return Samples(x, y)

@@ -2,15 +2,15 @@
 
 import gzip
 import math
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from photonsim.errors import InputError
+from photonsim.errors import InputError, reading
 
 MAX_BYTES = 2**30
 """The most that one file may hold once decompressed."""
@@ -22,6 +22,7 @@ IDX_FILES = (
     "t10k-labels-idx1-ubyte",
 )
 _CIFAR_IMAGE = (3, 32, 32)
+_CIFAR_BATCH = 10_000
 
 
 class Arrays(NamedTuple):
@@ -49,15 +50,14 @@ def read_folder(folder: Path) -> Arrays:
 
 def read_npz(file: Path) -> Arrays:
     """Read the four arrays of an `.npz`, never unpickling."""
-    try:
-        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-            size = sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0
-            names = archive.files
-            if size <= MAX_BYTES and set(Arrays._fields) <= set(names):
-                return Arrays(*(np.asarray(archive[name]) for name in Arrays._fields))
-    except (OSError, ValueError, EOFError, MemoryError, BadZipFile, zlib.error) as error:
-        raise InputError(f"{file}: not a complete .npz of numeric arrays ({error})") from error
-    _check_size(file, size)
+    with (
+        reading(f"{file}: not a complete .npz of numeric arrays"),
+        file.open("rb") as stream,
+        np.lib.npyio.NpzFile(stream) as archive,
+    ):
+        _check_size(file, sum(member.file_size for member in archive.zip.infolist()) if archive.zip else 0)
+        if set(Arrays._fields) <= set(names := archive.files):
+            return Arrays(*(np.asarray(archive[name]) for name in Arrays._fields))
     raise InputError(
         f"{file}: needs the arrays {', '.join(Arrays._fields)}; it has {', '.join(names) or 'none'}"
     )
@@ -78,43 +78,49 @@ def _check_size(file: Path, size: int) -> None:
         raise InputError(f"{file}: holds more than the limit of {MAX_BYTES:,} bytes")
 
 
-def _read_bytes(file: Path) -> NDArray[np.uint8]:
-    try:
-        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{file}: cannot be read, or is cut short ({error})") from error
-    if not content:
-        raise InputError(f"{file}: the file is empty")
-    _check_size(file, len(content))
-    return np.frombuffer(content, np.uint8)
+@contextmanager
+def _opened(file: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    with (
+        reading(f"{file}: cannot be read, or is cut short"),
+        gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream,
+    ):
+        if not stream.peek(1):
+            raise InputError(f"{file}: the file is empty")
+        yield stream
 
 
 def _read_idx(file: Path, dimensions: int) -> NDArray[np.uint8]:
     """IDX: two zero bytes, 8 for unsigned bytes, the rank, big-endian sizes, then the values."""
-    content = _read_bytes(file)
-    header, values = np.split(content, [4 + 4 * dimensions])
-    if header[:4].tolist() != [0, 0, 8, dimensions] or not values.size:
-        holds = "labels" if dimensions == 1 else "images"
-        raise InputError(f"{file}: not an IDX file of {holds}")
-    shape = header[4:].view(">u4").tolist()
-    if values.size != math.prod(shape):
-        raise InputError(
-            f"{file}: cut short or damaged; its header promises {math.prod(shape):,} values "
-            f"and it holds {values.size:,}"
-        )
-    return values.reshape(shape)
+    with _opened(file) as stream:
+        magic, sizes = stream.read(4), stream.read(4 * dimensions)
+        if list(magic) != [0, 0, 8, dimensions] or len(sizes) < 4 * dimensions:
+            raise InputError(f"{file}: not an IDX file of {'labels' if dimensions == 1 else 'images'}")
+        shape = np.frombuffer(sizes, ">u4").tolist()
+        _check_size(file, count := math.prod(shape))
+        values = np.frombuffer(stream.read(count + 1), np.uint8)
+        if values.size != count:
+            raise InputError(
+                f"{file}: cut short or damaged; its header promises {count:,} values "
+                f"and it holds {'more' if values.size > count else f'{values.size:,}'}"
+            )
+        return values.reshape(shape)
 
 
 def _read_cifar(files: list[Path]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """CIFAR-10: records of one label byte, then the red, green and blue planes."""
-    length = 1 + math.prod(_CIFAR_IMAGE)
-    contents = [_read_bytes(file) for file in files]
-    for file, content in zip(files, contents, strict=True):
-        if content.size % length or content[::length].max() > 9:
-            raise InputError(
-                f"{file}: cut short, or not CIFAR-10's records of {length} bytes "
-                "that each start with a label from 0 to 9"
-            )
-    records = np.concatenate(contents).reshape(-1, length)
+    records = np.concatenate([_cifar_records(file) for file in files])
     return records[:, 1:].reshape(-1, *_CIFAR_IMAGE), records[:, 0]
+
+
+def _cifar_records(file: Path) -> NDArray[np.uint8]:
+    """Each is one label byte, then the red, green and blue planes."""
+    length = 1 + math.prod(_CIFAR_IMAGE)
+    with _opened(file) as stream:
+        content = np.frombuffer(stream.read(_CIFAR_BATCH * length + 1), np.uint8)
+    if content.size > _CIFAR_BATCH * length:
+        raise InputError(f"{file}: holds more than the limit of {_CIFAR_BATCH:,} images, a batch of CIFAR-10")
+    if content.size % length or content[::length].max() > 9:
+        raise InputError(
+            f"{file}: cut short, or not CIFAR-10's records of {length} bytes "
+            "that each start with a label from 0 to 9"
+        )
+    return content.reshape(-1, length)

@@ -1,0 +1,104 @@
+"""What users stored with a released photonsim opens, whole. Mend the reader, and never these files."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from saved.make import WEIGHTS, layer
+
+import photonsim as ps
+from photonsim.calibration.twin import refit
+from photonsim.studies import load_result, run_study
+from photonsim.studies.probe import BIN_EDGES
+
+SAVED = Path(__file__).with_name("saved") / "1"
+EXPECTED = json.loads((SAVED / "expected.json").read_text())
+
+
+def assert_applies(die, name, tolerance):
+    found = die.realize(WEIGHTS, twin=die.chip)
+    torch.testing.assert_close(found, found.new_tensor(EXPECTED[name]), atol=tolerance, rtol=0)
+
+
+def compiled():
+    die, twin = (ps.Die.load(SAVED / f"{name}.safetensors") for name in ("die", "twin"))
+    return ps.compile(layer(), die, 5 * torch.rand(8, 2), twin=twin)  # with other ranges, and other noise
+
+
+@pytest.fixture
+def measurements(tmp_path):
+    shutil.unpack_archive(SAVED / "measurements.tar.xz", tmp_path / "measurements", filter="data")
+    return tmp_path / "measurements"
+
+
+def test_dies_and_a_twin_apply_the_weights_that_they_did():
+    die, twin, rings = (ps.Die.load(SAVED / f"{name}.safetensors") for name in ("die", "twin", "rings"))
+    assert (die.seed, die.fitted, twin.fitted, rings.seed, rings.time_s) == (3, False, True, 5, 600)
+    assert (twin.chip.bank.inputs, rings.chip.bank.kind, rings.chip.drift.rate_k_per_h) == (
+        2,
+        "microring",
+        0.5,
+    )
+    assert_applies(die, "die", 1e-6)
+    assert_applies(twin, "twin", 1e-6)
+    assert_applies(rings, "rings", 5e-3)  # a solver may end a step of a heater's DAC away
+
+
+def test_measurements_give_a_twin_of_the_die_that_was_measured(measurements):
+    result = refit(measurements)
+    assert result.settings == {path.name: len([*path.iterdir()]) for path in measurements.glob("*/")}
+    assert_applies(result.twin, "die", 5e-3)
+
+
+def test_a_runtime_goes_on_with_the_ranges_and_the_noise_that_it_had():
+    ps.load_runtime(sim := compiled(), SAVED / "runtime.safetensors")
+    outputs = sim(torch.linspace(0, 1, 16).reshape(8, 2))
+    torch.testing.assert_close(outputs, torch.tensor(EXPECTED["next outputs"]), atol=1e-5, rtol=0)
+
+
+def test_a_study_folder_gives_its_result_and_a_report(tmp_path):
+    result, table = load_result(SAVED / "study"), pd.read_csv(SAVED / "results.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(result.table()[table.columns], table, check_dtype=False)
+    assert [point.study.chips[0].adc.bits for point in result.points] == [4, 8]
+    point = result.points[1]
+    assert (point.data.name, point.data.train_samples, point.data.input_shape) == ("digits", 1347, (1, 8, 8))
+    assert point.software.startswith("photonsim 0.1")
+    for run in point.runs:
+        assert (len(run.history.losses), [*run.history.curve]) == (6, [0, 3, 6])
+        assert [len(signal.histogram) for signal in run.initial + run.trained] == [len(BIN_EDGES) - 1] * 4
+    assert "adc.bits" in ps.write_report(result, tmp_path).read_text(encoding="utf-8")
+
+
+def test_running_into_a_saved_folder_leaves_its_result_as_it_was(tmp_path):
+    folder = shutil.copytree(SAVED / "study", tmp_path / "study")
+    fewer = load_result(folder).study.model_copy(update={"seeds": (0,), "training": ("ex_situ",)})
+    with pytest.raises(ps.InputError, match="holds a different study"):
+        run_study(fewer, folder=folder)
+    run_study(fewer, folder=folder, overwrite=True)
+    assert [len(load_result(path).table()) for path in (folder / "finished/001.json.gz", folder)] == [8, 2]
+
+
+def test_a_later_version_of_each_format_asks_for_an_upgrade(tmp_path, measurements):
+    def later(source, target):
+        with safe_open(source, "pt") as file:
+            metadata = file.metadata() | {"format_version": "99"}
+        save_file({name: tensor.clone() for name, tensor in load_file(source).items()}, target, metadata)
+        return target
+
+    later(measurements / "plan.safetensors", measurements / "plan.safetensors")
+    result = {"format": "photonsim study result", "format_version": 99}
+    (tmp_path / "result").write_bytes(gzip.compress(json.dumps(result).encode()))
+    for attempt in (
+        lambda: ps.Die.load(later(SAVED / "twin.safetensors", tmp_path / "twin")),
+        lambda: ps.load_runtime(compiled(), later(SAVED / "runtime.safetensors", tmp_path / "runtime")),
+        lambda: refit(measurements),
+        lambda: load_result(tmp_path / "result"),
+    ):
+        with pytest.raises(ps.InputError, match=r"version 99 .* later photonsim.*upgrade"):
+            attempt()
