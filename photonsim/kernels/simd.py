@@ -210,6 +210,21 @@ def store_four(_: Any, array: Any, start: Any, values: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Ask for the cache line of `array[start]`, which may lie past the array's end."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [address, _I32(0), _I32(2), _I32(1)]
+        )  # to read, into the second level, as data
+
+    return types.none(array, start), codegen
+
+
+@intrinsic
 def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
     """`array[start + offsets[first : first + LANES]]`, for an array of floats."""
 

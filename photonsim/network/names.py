@@ -1,5 +1,6 @@
 """Naming a model's matrices. A name keys a layer's ranges, its controls and its noise."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ class Names:
     def of(self, origin: Origin, weight: Tensor) -> str:
         """`fc` for the weight `fc.weight`, however it is parametrized. A slice is marked, and so is a
         transpose or another shape of a weight that was first used otherwise."""
-        name = _REPARAMETRIZED.sub(r"\1", origin.name).removesuffix(".weight")
+        name = _plain(origin.name)
         if weight is not origin.tensor and origin.tensor is not None:
             name += _part(weight, origin.tensor)
         form = shape, transposed = tuple(weight.shape), _transposed(weight)
@@ -29,6 +30,11 @@ class Names:
         if transposed != first_transposed and shape == first_shape[::-1]:
             return f"{name}.T"
         return name if shape == first_shape else f"{name} as {'×'.join(map(str, shape))}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return _REPARAMETRIZED.sub(r"\1", name).removesuffix(".weight")
 
 
 def _part(weight: Tensor, whole: Tensor) -> str:

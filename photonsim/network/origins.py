@@ -88,7 +88,8 @@ class Origins:
 
     def record(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         """Follow one call of torch."""
-        results = list(tensors_in(args[0] if function == "__setitem__" else result))
+        written = args[0] if function == "__setitem__" else result
+        results = [written] if type(written) is Tensor else list(tensors_in(written))
         if not results:
             return
         best = _CONSTANT
@@ -125,4 +126,6 @@ class Origins:
 
 def _attributes(module: nn.Module) -> list[tuple[str, Tensor]]:
     # Not isinstance, which is several times slower for a class with Tensor's metaclass.
+    if Tensor not in map(type, vars(module).values()):
+        return []
     return [(key, value) for key, value in vars(module).items() if type(value) is Tensor]

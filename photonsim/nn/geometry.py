@@ -12,6 +12,9 @@ from photonsim.errors import InputError
 from photonsim.kernels.job import Windows
 
 _MAX_FEATURES = 1 << 26  # the kernel reaches the samples of a strip with 32-bit offsets
+_REMEMBERED = 1024  # kinds of call
+Form = tuple[tuple[int, ...], torch.dtype]
+_forms: dict[tuple[object, ...], Form] = {}
 
 
 class Geometry(Protocol):
@@ -24,9 +27,7 @@ class Geometry(Protocol):
 
     def exact(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
 
-    def empty_output(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> tuple[tuple[int, ...], torch.dtype]:
+    def empty_output(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Form:
         """The output's shape and dtype, from PyTorch on no samples, which raises as it would on all."""
 
     def windows(self, x: Tensor) -> Windows: ...
@@ -39,10 +40,31 @@ class Geometry(Protocol):
 
 def matrices(weight: Tensor, geometry: Geometry) -> Tensor:
     """A layer's weight as (groups, outputs, inputs), in float32."""
-    return weight.detach().float().reshape(geometry.groups, len(weight) // geometry.groups, -1)
+    return _in_float32(weight).reshape(geometry.groups, weight.shape[0] // geometry.groups, -1)
 
 
-@functools.lru_cache(maxsize=512)
+def _in_float32(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    return tensor if tensor.dtype == torch.float32 else tensor.float()
+
+
+def output_form(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Form:
+    """`geometry.empty_output`, which is remembered for calls of the same kind."""
+    kind = x.device.type
+    call = (
+        geometry,
+        torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
+        *[None if t is None else (t.shape, t.dtype, t.device) for t in (x, weight, bias)],
+    )
+    if (form := _forms.get(call)) is None:
+        if len(_forms) >= _REMEMBERED:
+            _forms.clear()
+        form = _forms[call] = geometry.empty_output(
+            x, weight.detach(), None if bias is None else bias.detach()
+        )
+    return form
+
+
 def _grid(counts: tuple[int, ...], steps: tuple[int, ...], device: torch.device) -> Tensor:
     """Flat offsets of the points of a regular grid."""
     offsets = torch.zeros(1, dtype=torch.int64, device=device)
@@ -54,23 +76,21 @@ def _grid(counts: tuple[int, ...], steps: tuple[int, ...], device: torch.device)
 def _source(x: Tensor, features: int) -> Tensor:
     if features > _MAX_FEATURES:
         raise InputError(f"a layer takes at most {_MAX_FEATURES:,} values a sample, not {features:,}")
-    return x.detach().float().contiguous().view(-1, features)
+    return _in_float32(x).contiguous().view(-1, features)
 
 
+@dataclass(frozen=True)
 class Dense:
     groups, neuron_dim = 1, -1
 
     def exact(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return torch.nn.functional.linear(x, weight, bias)
 
-    def empty_output(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> tuple[tuple[int, ...], torch.dtype]:
+    def empty_output(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Form:
         return (*x.shape[:-1], len(weight)), self.exact(x.new_empty(0, *x.shape[-1:]), weight, bias).dtype
 
     def windows(self, x: Tensor) -> Windows:
-        inputs = x.shape[-1]
-        return Windows(_source(x, inputs), _grid((), (), x.device), _grid((inputs,), (1,), x.device)[None])
+        return Windows(_source(x, x.shape[-1]), *_POINTWISE.layout((x.shape[-1],), x.device))
 
     def gradients(
         self, grad: Tensor, x: Tensor, weight: Tensor, wanted: tuple[bool, ...]
@@ -100,25 +120,28 @@ class Convolution:
         convolve = (torch.conv1d, torch.conv2d, torch.conv3d)[len(self.kernel) - 1]
         return convolve(x, weight, bias, self.stride, 0, self.dilation, self.groups)
 
-    def empty_output(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> tuple[tuple[int, ...], torch.dtype]:
+    def empty_output(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Form:
         empty = self.exact(x[:0], weight, bias)
         return (len(x), *empty.shape[1:]), torch.nn.functional.linear(
             x.new_empty(0, 1), weight.new_empty(0, 1)
         ).dtype
 
     def windows(self, x: Tensor) -> Windows:
-        channels, *sizes = x.shape[1:]
+        return Windows(_source(x, x.shape[1:].numel()), *self.layout(x.shape[1:], x.device))
+
+    @functools.lru_cache(maxsize=_REMEMBERED)  # noqa: B019
+    def layout(self, sample: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+        """The places and the taps, for samples of this shape."""
+        channels, *sizes = sample
         steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
         axes = list(zip(sizes, steps, self.kernel, self.stride, self.dilation, strict=True))
         counts = tuple(
             (size - dilation * (kernel - 1) - 1) // stride + 1 for size, _, kernel, stride, dilation in axes
         )
-        places = _grid(counts, tuple(step * stride for _, step, _, stride, _ in axes), x.device)
+        places = _grid(counts, tuple(step * stride for _, step, _, stride, _ in axes), device)
         tap_steps = (math.prod(sizes), *(step * dilation for _, step, _, _, dilation in axes))
-        taps = _grid((channels, *self.kernel), tap_steps, x.device).view(self.groups, -1)
-        return Windows(_source(x, channels * math.prod(sizes)), places, taps)
+        taps = _grid((channels, *self.kernel), tap_steps, device).view(self.groups, -1)
+        return places, taps
 
     def gradients(
         self, grad: Tensor, x: Tensor, weight: Tensor, wanted: tuple[bool, ...]
@@ -139,3 +162,6 @@ class Convolution:
                 wanted,
             )
         )
+
+
+_POINTWISE = Convolution((), (), (), 1)

@@ -1,5 +1,6 @@
 """The backward pass of a photonic layer. It goes straight through programming, noise and converters."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor
 
 from photonsim.kernels.job import Windows
 from photonsim.kernels.scalars import held
-from photonsim.nn.geometry import Geometry, matrices
+from photonsim.nn.geometry import Geometry, matrices, output_form
+from photonsim.nn.program import Program
 
 if TYPE_CHECKING:
     from photonsim.nn.layer import PhotonicLayer
@@ -45,6 +47,25 @@ def _back_through_chip(
     return torch.zeros_like(source).index_add_(1, where, patches).view(x.shape)
 
 
+def _without_autocast(x: Tensor) -> AbstractContextManager[None]:
+    kind = x.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def through_hardware(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, layer: "PhotonicLayer", *modes: bool
+) -> tuple[Tensor, Program | None]:
+    """The forward pass, with gradients off."""
+    if layer.hardware.exact:  # here only to be counted
+        layer.count(geometry.windows(x), matrices(weight, geometry), passes=1 + held(x.min() < 0))
+        return geometry.exact(x, weight, bias).clone(), None
+    shape, dtype = output_form(x, weight, bias, geometry)
+    with _without_autocast(x):
+        output, program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, *modes)
+    output.resize_(shape)  # a view would refuse an in-place activation
+    return output if dtype == output.dtype else output.to(dtype), program
+
+
 class OnHardware(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -56,22 +77,17 @@ class OnHardware(torch.autograd.Function):
         layer: "PhotonicLayer",
         *modes: bool,
     ) -> Tensor:
-        ctx.geometry, ctx.layer, ctx.program = geometry, layer, None
+        output, ctx.program = through_hardware(x, weight, bias, geometry, layer, *modes)
+        ctx.geometry, ctx.layer = geometry, layer
         ctx.save_for_backward(x, weight)
-        if layer.hardware.exact:  # here only to be counted
-            layer.count(geometry.windows(x), matrices(weight, geometry), passes=1 + held(x.min() < 0))
-            return geometry.exact(x, weight, bias).clone()
-        shape, dtype = geometry.empty_output(x, weight.detach(), None if bias is None else bias.detach())
-        with torch.autocast(x.device.type, enabled=False):
-            output, ctx.program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, *modes)
-        return output.resize_(shape).to(dtype)  # a view would refuse an in-place activation
+        return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), layer, program = ctx.saved_tensors, ctx.layer, ctx.program
         for_x, *for_parameters = ctx.needs_input_grad[:3]
         from_chip = None
-        with torch.autocast(x.device.type, enabled=False):
+        with _without_autocast(x):
             if for_x and layer.transposed is not None:
                 for_x, from_chip = False, _back_through_chip(layer.transposed, grad, x, weight, ctx.geometry)
             elif for_x and program is not None:

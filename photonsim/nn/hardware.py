@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from photonsim.bench import Bench, SimulatedBench
-from photonsim.chip import Chip, link
+from photonsim.chip import Chip, layers, link
+from photonsim.chip.banks.behavioral import Behavioral
 from photonsim.chip.die import Die
 from photonsim.chip.modulators import Modulators, modulation_errors
+from photonsim.chip.tiling import Tiling
 from photonsim.kernels import passes, streams
-from photonsim.kernels.blockwise import blockwise
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
 from photonsim.kernels.scalars import Scalar, uploaded
 from photonsim.nn.modulated import Activations
@@ -43,6 +44,14 @@ class Hardware(ABC):
     ) -> Reading:
         """A pass for each sign of the inputs, under one loading of the tiles. If `lit`, the levels are light
         already, and no input modulator acts on them."""
+
+    def compact(self, program: Program) -> None:
+        """Let go of a new program's controls, if inference can do without them."""
+        return
+
+    def has_optics(self, program: Program) -> bool:
+        """Whether it can multiply without the program's controls."""
+        return False
 
     @property
     @abstractmethod
@@ -128,38 +137,40 @@ class DieHardware(Hardware):
     def multiply(
         self, program: Program, windows: Windows, scaling: Scaling, signed: Scalar, lit: bool, key: int
     ) -> Reading:
-        if (bank := self.die.bank(program.controls)).jitters:
-            source = streams.generator(key, device=program.controls.device)
-            program = replace(program, controls=bank.jittered(program.controls, source), optics={})
-        if self.die.warming_k not in program.optics:
-            program.optics = {self.die.warming_k: self._optics(program)}
+        if (controls := program.controls) is not None:
+            if (bank := self.die.bank(controls)).jitters:
+                controls = bank.jittered(controls, streams.generator(key, device=controls.device))
+                program = replace(program, optics={})
+            if self.die.warming_k not in program.optics:
+                program.optics = {self.die.warming_k: self._optics(controls, program.tiling, bank.jitters)}
         optics = program.optics[self.die.warming_k]
         if lit:
             optics = optics._replace(modulation=optics.modulation[..., :0])
         return passes.multiply(windows, optics, scaling, signed, key)
 
-    def _optics(self, program: Program) -> Optics:
-        controls, tiling, brightness = program.controls, program.tiling, self._brightness
-        weight_range = self.chip.bank.weight_range
+    def compact(self, program: Program) -> None:
+        """A behavioral bank's controls follow from the weights alone, so they can be solved for again."""
+        controls = program.controls
+        if (
+            controls is not None
+            and isinstance(bank := self.die.bank(controls), Behavioral)
+            and not bank.jitters
+        ):
+            program.controls = None
+            program.optics = {self.die.warming_k: self._optics(controls, program.tiling, overwrite=True)}
+
+    def has_optics(self, program: Program) -> bool:
+        return self.die.warming_k in program.optics
+
+    def _optics(self, controls: Tensor, tiling: Tiling, overwrite: bool) -> Optics:
+        brightness, weight_range = self._brightness, self.chip.bank.weight_range
         used = (tiling.inputs - 1) % tiling.width + 1  # channels of a row's last tile
-        totals = []
         if (device := controls.device) not in self._modulation_on:
             self._modulation_on[device] = uploaded(self._modulation, device)
-
-        def respond(part: slice) -> Tensor:
-            weight, total = self.die.respond(controls[part])
-            assert total is not None
-            if total.shape[-1] > 1:  # a row's mean over all its channels, and over those of a last tile
-                totals.append(torch.stack([total.mean(-1), total[..., :used].mean(-1)], -1))
-            else:
-                totals.append(total.expand(*weight.shape[:-1], 2))
-            return weight if brightness == 1 else weight * brightness
-
-        tiles = tiling.by_block(blockwise(respond, controls))
-        total = tiling.by_block(torch.cat(totals))
-        shot = torch.cat([total[:, :, :-1, :, 0], total[:, :, -1:, :, 1]], 2).mul_(
-            self.noise.shot * brightness**2 / weight_range
-        )
+        weights, totals = layers.respond(self.die, controls, (tiling.width, used), brightness, overwrite)
+        tiles, of_all, of_used = map(tiling.by_block, (weights, *totals))
+        shot = torch.cat([of_all[:, :, :-1], of_used[:, :, -1:]], 2)
+        shot.mul_(self.noise.shot * brightness**2 / weight_range)
         return Optics(
             tiles=tiles,
             shot=shot,

@@ -94,6 +94,7 @@ class BenchHardware(Hardware):
             _VALUES_AT_ONCE // tiling.width // tiling.cores
         )
         clipped_inputs = clipped_sums = 0
+        assert program.controls is not None
         for turn, controls in enumerate(program.controls):
             bench.set_controls(self._within("controls", controls))
             first = turn * tiling.cores

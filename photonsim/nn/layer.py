@@ -15,6 +15,7 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.parallel import DistributedDataParallel
 
 from photonsim.chip.tiling import Tiling
@@ -34,7 +35,7 @@ from photonsim.kernels.scalars import (
     surely,
 )
 from photonsim.nn.geometry import Geometry
-from photonsim.nn.gradients import Backward, OnHardware
+from photonsim.nn.gradients import Backward, OnHardware, through_hardware
 from photonsim.nn.hardware import Hardware
 from photonsim.nn.program import Program
 from photonsim.nn.ranges import Ranges, Seen, fit, saturates
@@ -123,6 +124,8 @@ class PhotonicLayer:
     ) -> Tensor:
         if not (x.numel() and weight.numel()):
             return geometry.exact(x, weight, bias)
+        if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+            return through_hardware(x, weight, bias, geometry, self, training, with_gradients)[0]
         output: Tensor = OnHardware.apply(x, weight, bias, geometry, self, training, with_gradients)  # type: ignore[no-untyped-call]
         return output
 
@@ -174,10 +177,12 @@ class PhotonicLayer:
             ranges = ranges._replace(input=state.dropout_gain)
         signed = either(ranges.signed > 0, negative)
 
-        program = self._programmed(weights, fingerprint, changed, ranges.weight_clip)
+        program = self._programmed(
+            weights, fingerprint, changed, ranges.weight_clip, training or with_gradients
+        )
         rank = dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
         key = streams.key(self.seed, self.name, rank, self._tally.calls)
-        scaling = self._scaling(program, ranges, bias, signed)
+        scaling = (self._scaling if training else self._kept_scaling)(program, ranges, bias, signed)
         output, clipped_inputs, clipped_sums = hardware.multiply(
             program, windows, scaling, signed, self.lit, key
         )
@@ -208,13 +213,22 @@ class PhotonicLayer:
             self._read_back()
             self._unread = device
 
+    def _kept_scaling(self, program: Program, ranges: Ranges, bias: Tensor | None, signed: bool) -> Scaling:
+        """In inference it seldom changes, and on the CPU a bias is quicker to compare than to apply."""
+        if not program.scale.is_cpu:
+            return self._scaling(program, ranges, bias, signed)
+        given = ranges, signed, self.lit, None if bias is None else (bias.dtype, streams.fingerprint(bias))
+        if given not in program.scalings:
+            program.scalings = {given: self._scaling(program, ranges, bias, signed)}
+        return program.scalings[given]
+
     def _scaling(self, program: Program, ranges: Ranges, bias: Tensor | None, signed: Scalar) -> Scaling:
         chip, floor = self.hardware.chip, 0.0 if self.lit else self.hardware.floor
         gain = program.scale * (ranges.input / (1 - floor))
         if bias is None:
             offset = torch.zeros_like(gain)
         else:
-            offset = bias.detach().float().expand(gain.numel()).reshape(gain.shape)
+            offset = bias.detach().to(torch.float32, copy=True).expand(gain.numel()).reshape(gain.shape)
         if floor and not surely(signed):  # between two passes, the modulators' floor cancels by itself
             offset = pick(signed, offset, torch.addcmul(offset, gain, program.sums, value=-floor))
         dac_bits = None if self.lit else chip.dac.bits
@@ -260,12 +274,19 @@ class PhotonicLayer:
             ranges = Ranges(*(shared.tolist() if known(peak) else shared.unbind()))
         state.ranges = ranges
 
-    def _programmed(self, weights: Tensor, fingerprint: Scalar, changed: Scalar, clip: Scalar) -> Program:
-        state = self._state
+    def _programmed(
+        self, weights: Tensor, fingerprint: Scalar, changed: Scalar, clip: Scalar, keeps_controls: bool
+    ) -> Program:
+        state, program = self._state, self.program
         stale = state.fingerprint is None or either(changed, clip != state.solved_clip)
-        if maybe(stale) or self.program is None or self.program.controls.device != weights.device:
-            self.program = None  # let go of the old one first
-            self.program = Program.of(weights, clip, self.hardware.twin, self.controls, stale)
-            self.controls, state.fingerprint, state.solved_clip = self.program.controls, fingerprint, clip
-            self._tally.add(programmings=stale)
-        return self.program
+        if program is not None and not maybe(stale) and program.scale.device == weights.device:
+            if program.controls is not None or (not keeps_controls and self.hardware.has_optics(program)):
+                return program
+            keeps_controls = True  # they were missed once, for a gradient or as the die drifted
+        self.program = program = None  # let go of the old one first
+        self.program = program = Program.of(weights, clip, self.hardware.twin, self.controls, stale)
+        if not keeps_controls and program.controls is not self.controls:
+            self.hardware.compact(program)
+        self.controls, state.fingerprint, state.solved_clip = program.controls, fingerprint, clip
+        self._tally.add(programmings=stale)
+        return program

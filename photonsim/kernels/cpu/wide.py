@@ -13,6 +13,7 @@ from photonsim.kernels.cpu.plan import Arrays, Plan, adc, extent, tasks
 from photonsim.kernels.gaussian import draw, normal
 from photonsim.kernels.simd import LANES, Floats, Vec, floats, fma, inlined, item, load, store
 
+_LINE = 16  # floats in a cache line
 Four = tuple[Vec, Vec, Vec, Vec]
 
 
@@ -61,6 +62,12 @@ def _store_four(array: Floats, at: int, values: Four) -> None:
 
 
 @inlined
+def _prefetch(tiles: Floats, start: int, count: int) -> None:
+    for at in range(start, start + count, _LINE):
+        simd.prefetch(tiles, at)
+
+
+@inlined
 def _add_idle(currents: Floats, at: int, idle: Floats, plan: Plan, block: int, rows: int) -> None:
     for row in range(rows if plan.inputs % plan.width else 0):
         add(currents, at + row * LANES, floats(item(idle, block * plan.height + row)) * plan.codes)
@@ -80,6 +87,8 @@ def _convert(
         start, drawn = (strip * plan.inputs + column * width) * LANES, 2 * (column - first) * pairs
         for top in range(0, rows, 4):
             row = (tile * height + top) * width
+            if strip == 0:  # the tiles that come next
+                _prefetch(job.tiles, row + (last - first) * height * width, 4 * width)
             four = _four_rows(_zeros(), panel.light, start, used, job.tiles, row, rows - top, (width, 1))
             _store_four(panel.currents, top * LANES, four)
         if used < width:
@@ -105,6 +114,8 @@ def _add_up(
             start = (strip * plan.inputs + column * plan.width) * LANES
             used = min(plan.width, plan.inputs - column * plan.width)
             row = ((block * plan.column_blocks + column) * plan.height + top) * plan.width
+            if strip == 0:  # the tiles that come next
+                _prefetch(job.tiles, row + (last - first) * plan.height * plan.width, 4 * plan.width)
             four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (plan.width, 1))
         _store_four(panel.sums, _sums_at(plan, strip) + top * LANES, four)
 

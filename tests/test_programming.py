@@ -1,0 +1,96 @@
+"""The fused programming of a layer against plain torch, and what inference keeps between its calls."""
+
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+
+import photonsim as ps
+from photonsim.network.interception import runtime_of
+from photonsim.nn.program import Program
+
+CHIP = ps.Chip.load("bank16")
+WARMING = CHIP.override({"drift.wander_k": 1.0, "bank.drift_per_k": 0.05})
+
+
+def programmed(matrices, clip, die):
+    return Program.of(matrices, clip, die.twin(), None, True)
+
+
+@pytest.mark.parametrize("clip", [1.0, 0.6])
+@pytest.mark.parametrize(
+    ("shape", "bank"),
+    [((1, 37, 53), (16, 16)), ((3, 11, 9), (5, 7)), ((1, 70, 200), (64, 75)), ((2, 1, 1), (4, 4))],
+)
+def test_fused_programming_equals_torch_in_float64(shape, bank, clip):
+    sizes = {"bank.outputs": bank[0], "bank.inputs": bank[1], "cores": 3, "bank.bits": None}
+    die, matrices = CHIP.override(sizes).fabricate(1), torch.randn(shape)
+    fused, plain = programmed(matrices, clip, die), programmed(matrices.double(), clip, die)
+    for part in (lambda p: p.scale, lambda p: p.sums, lambda p: p.controls, lambda p: p.applied_by(die)):
+        torch.testing.assert_close(part(fused).double(), part(plain), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("where", [0, 17, 39])
+def test_a_row_that_is_not_finite_is_found(bad, where):
+    matrices = torch.randn(1, 5, 40)
+    matrices[0, 2, where] = bad
+    program = programmed(matrices, 0.9, CHIP.fabricate(0))
+    assert program.scale.isnan().tolist() == [[False, False, True, False, False]]
+    assert program.controls.isfinite().all()
+
+
+def test_threads_change_no_control():
+    die, matrices = CHIP.fabricate(0), torch.randn(1, 1501, 1400)
+    one = programmed(matrices, 0.8, die)
+    believed = one.believed
+    torch.set_num_threads(2)
+    two = programmed(matrices, 0.8, die)
+    assert torch.equal(one.controls, two.controls)
+    assert torch.equal(one.sums, two.sums)
+    assert torch.equal(believed, two.believed)
+
+
+def pair(chip):
+    """Twice the same model on the same die."""
+    model, x = nn.Sequential(nn.Linear(40, 30), nn.ReLU(), nn.Linear(30, 5)).eval(), torch.rand(9, 40)
+    return ps.compile(model, chip, x), ps.compile(model, chip, x), x
+
+
+def test_inference_keeps_no_controls_and_loses_nothing_by_it():
+    lean, full, x = pair(WARMING)
+    with torch.no_grad():
+        first = lean(x)
+    layers = runtime_of(lean).layers.values()
+    assert all(layer.controls is None and layer.program.controls is None for layer in layers)
+    assert torch.equal(first, full(x))
+    for sim in (lean, full):
+        ps.advance(sim, 1000)
+    with torch.no_grad():
+        later = lean(x)
+    assert (later - first).abs().max() > 0.02
+    assert torch.equal(later, full(x))
+    assert [layer.tally.programmings for layer in layers] == [1, 1]
+
+
+def test_gradients_are_the_same_after_inference():
+    lean, full, x = pair(CHIP)
+    with torch.no_grad():
+        lean(x)
+    full(x)
+    for sim in (lean, full):
+        sim(x).square().sum().backward()
+    assert torch.equal(lean[0].weight.grad, full[0].weight.grad)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_edited_bias_takes_effect_in_inference(sign):
+    x = sign * torch.rand(9, 40)
+    sim = ps.compile(nn.Linear(40, 5).eval(), CHIP, x)
+    with torch.no_grad():
+        sim(x)
+        unchanged = copy.deepcopy(sim)
+        sim.bias.data += 3
+        torch.testing.assert_close(sim(x), unchanged(x) + 3)
