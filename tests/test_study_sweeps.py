@@ -104,7 +104,7 @@ def test_a_sweeps_intervals_hold_together_over_its_points(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"data": "nowhere"}, "data: nowhere: no such data set"),
+        ({"data": "nowhere"}, "data: .*nowhere: no such file, and no such data set"),
         ({"training": ["sspa"]}, "training: .*did you mean 'spsa'"),
         ({"training": ["a"], "methods": {"a": {}}}, "methods.a.mode: cannot be left out"),
         ({"methods": {"in_situ": {"mode": "dfa"}}}, "methods.in_situ.mode: cannot be dfa"),
