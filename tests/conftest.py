@@ -1,9 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 import torch
 
 torch.set_num_threads(1)  # for the fixtures of a module, which come before those of a test
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported, which torch may do at any time
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,73 @@
-"""The fused kernel against its plain torch reference, and its noise against theory."""
+"""The fused kernels against their plain torch reference, and their noise against theory.
 
+The Triton kernels run on a GPU where there is one, and in Triton's interpreter otherwise.
+"""
+
+import functools
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+from interpreter import quicken
 from scipy import stats
+from torch.utils._pytree import tree_map_only
 
-from photonsim.kernels import cpu, reference
-from photonsim.kernels.job import Optics, Scaling, Windows
+from photonsim.kernels import cpu, reference, streams
+from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.rings import Rows
+from photonsim.kernels.scalars import read
+
+GPU = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def moved(value, device):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), value)
+
+
+@pytest.fixture
+def triton_passes(monkeypatch):
+    pytest.importorskip("triton")
+    from photonsim.kernels.gpu import passes
+
+    quicken(monkeypatch)
+    return passes
+
+
+def in_triton(windows, optics, scaling, key, signed=False):
+    """The two signs take `key` and the next, in place of keys of their own."""
+    from photonsim.kernels.gpu import passes
+
+    with mock.patch.object(streams, "key", lambda key, sign: key + (sign == "-")):
+        output, *clipped = passes.multiply(*moved((windows, optics, scaling, signed), GPU), key)
+    return Reading(output.cpu(), *map(read, clipped))
+
+
+def use_large_programs(passes, monkeypatch, vectors, pairs):
+    """The interpreter spends most of its time on starting each operation. A draw does not depend on these."""
+    if GPU.type == "cpu":
+        monkeypatch.setattr(passes, "_VECTORS", vectors)
+        monkeypatch.setattr(passes, "_PAIRS", pairs)
+        monkeypatch.setattr(passes, "_ENCODED", 16 * vectors)
+
+
+@pytest.fixture(params=["cpu", "triton"])
+def multiply(request):
+    if request.param == "cpu":
+        return cpu.multiply
+    request.getfixturevalue("triton_passes")
+    return in_triton
+
+
+@pytest.fixture
+def normals(multiply, request, monkeypatch):
+    if multiply is in_triton:
+        use_large_programs(request.getfixturevalue("triton_passes"), monkeypatch, 2048, 128)
+    return functools.partial(detector_noise, multiply)
 
 
 def job(
@@ -42,6 +102,9 @@ def job(
         {"samples": 5, "places": 45, "groups": 3, "inputs": 9, "outputs": 1},
         {"samples": 3, "places": 70, "inputs": 64, "outputs": 64, "height": 64, "width": 64},
         {"samples": 300, "inputs": 200, "outputs": 50, "height": 5, "width": 7},
+        {"samples": 2, "places": 3, "inputs": 11, "outputs": 9, "height": 4, "width": 4},
+        {"samples": 3, "inputs": 300, "outputs": 40, "height": 128, "width": 128},
+        {"samples": 3, "inputs": 70, "outputs": 50, "height": 37, "width": 41, "cores": 2},
         {"cores": 3, "groups": 2, "outputs": 70},
         {"knots": 0, "dac_bits": None, "saturates": False, "rin": 0.0},
         {"input_gain": -4.0},
@@ -50,19 +113,57 @@ def job(
     ],
     ids=str,
 )
-def test_kernel_equals_reference(case, adc_bits):
+def test_kernel_equals_reference(multiply, case, adc_bits, request, monkeypatch):
     given = job(adc_bits=adc_bits, **case)
-    fused, plain = cpu.multiply(*given, 7), reference.multiply(*given, 7)
+    if multiply is in_triton and len(given[0].source) > 100:
+        use_large_programs(request.getfixturevalue("triton_passes"), monkeypatch, 256, 32)
+    assert_agree(multiply(*given, 7), reference.multiply(*given, 7), given[1].rin)
+
+
+def assert_agree(fused, plain, rin):
     error = (fused.output - plain.output).abs()
-    assert error.mean() < 1e-4 + 4e-4 * given[1].rin
-    assert error.max() < 3e-3 + 2e-2 * given[1].rin  # the kernel's logarithm is a polynomial
+    assert error.mean() < 1e-4 + 4e-4 * rin
+    assert error.max() < 3e-3 + 2e-2 * rin  # the kernel's logarithm is a polynomial
     assert fused.clipped_inputs == plain.clipped_inputs
     assert fused.clipped_sums == pytest.approx(plain.clipped_sums, abs=3)
 
 
-def test_coarse_adc_gives_the_reference_codes():
+@pytest.mark.usefixtures("triton_passes")
+@pytest.mark.parametrize("signed", [True, torch.tensor(True), torch.tensor(False)], ids=repr)
+@pytest.mark.parametrize("places", [1, 3])
+def test_triton_takes_its_gain_range_and_signs_from_the_device(signed, places):
+    windows, optics, scaling = job(places=places, adc_bits=20, input_gain=2.0)
+    windows.source.sub_(0.6)
+    wanted = reference.multiply(windows, optics, scaling, 2**62)
+    if signed:
+        minus = reference.multiply(
+            windows, optics, scaling._replace(input_gain=-2.0, bias=0 * scaling.bias), 2**62 + 1
+        )
+        wanted = Reading(wanted.output - minus.output, wanted[1] + minus[1], wanted[2] + minus[2])
+    gain, full_scale = torch.tensor([2.0, 2.5], dtype=torch.float64)
+    scaling = scaling._replace(input_gain=gain, adc_range=full_scale)
+    assert_agree(in_triton(windows, optics, scaling, 2**62, signed), wanted, 0.1)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_triton_reuses_a_small_buffer_of_light(triton_passes, monkeypatch, cores):
+    monkeypatch.setattr(triton_passes, "_LEAST_BUFFER", 1)
+    given = job(samples=2, places=45, groups=2, inputs=20, outputs=17, cores=cores, adc_bits=20)
+    assert_agree(in_triton(*given, 7), reference.multiply(*given, 7), given[1].rin)
+
+
+def test_converters_round_a_tie_to_the_even_code(multiply):
+    windows, optics, scaling = job(7, inputs=1, outputs=1, knots=0, rin=0.0, dark=0.0, idle_light=0.0)
+    for tensor, value in [(optics.tiles, 1), (optics.shot, 0), (optics.idle_current, 0), (scaling.bias, 0)]:
+        tensor.fill_(value)
+    windows.source[:, 0] = torch.arange(7) / 16
+    scaling = scaling._replace(dac_bits=None, adc_bits=4, adc_range=1.0, gain=torch.full((1, 1), 8.0))
+    assert multiply(windows, optics, scaling, 0).output.flatten().tolist() == [0, 0, 1, 2, 2, 2, 3]
+
+
+def test_coarse_adc_gives_the_reference_codes(multiply):
     given = job(samples=500, adc_bits=4)
-    fused, plain = cpu.multiply(*given, 1), reference.multiply(*given, 1)
+    fused, plain = multiply(*given, 1), reference.multiply(*given, 1)
     assert ((fused.output - plain.output).abs() > 1e-4).float().mean() < 1e-3
     assert plain.clipped_sums > 100
 
@@ -79,16 +180,50 @@ def test_threads_change_nothing(samples):
         assert torch.get_num_threads() == count
 
 
-@pytest.mark.parametrize("multiply", [cpu.multiply, reference.multiply])
-def test_nan_stays_in_its_sample(multiply):
-    windows, optics, scaling = job()
+@pytest.mark.parametrize("adc_bits", [None, 6])
+def test_nan_stays_in_its_sample(multiply, adc_bits):
+    windows, optics, scaling = job(adc_bits=adc_bits)
     windows.source[3, 5] = math.nan
-    nan = multiply(windows, optics, scaling, 0).output.isnan()
-    assert nan[3].all()
-    assert nan.sum() == nan[3].sum()
+    for kernel in (multiply, reference.multiply):
+        nan = kernel(windows, optics, scaling, 0).output.isnan()
+        assert nan[3].all()
+        assert nan.sum() == nan[3].sum()
 
 
-def normals(samples, outputs, key, tiles=1, noisy_tile=0):
+@pytest.mark.usefixtures("triton_passes")
+@pytest.mark.parametrize(("rings", "coupling"), [(1, 0.03), (5, 0.1), (16, 0.025)])
+def test_triton_rings_equal_torch(rings, coupling):
+    from photonsim.kernels.gpu.rings import GpuRows
+
+    cores = 2 if rings == 1 else 1
+    couplings, phases = coupling * (0.9 + 0.2 * torch.rand(cores, 1, rings)), torch.rand(cores, 1, rings - 1)
+    rows = Rows(couplings, 8 * phases, 0.9999, 0.9995, 0.9995, math.pi / rings, 0.37)
+    exact = rows._replace(coupling=rows.coupling.double(), bus_phase=rows.bus_phase.double())
+    fused, weight = GpuRows(moved(rows, GPU)), 1.2 * torch.rand(35, cores, 1, rings) - 0.6
+    for detuning in (rows.guess(weight), 7 * weight):
+        for ours, theirs in zip(
+            fused.respond(detuning.to(GPU)), exact.respond(detuning.double()), strict=True
+        ):
+            assert (ours.cpu() - theirs).abs().median() < 1e-5
+            assert (ours.cpu() - theirs).abs().max() < 2e-5 / coupling
+    weight, start = weight[:3], rows.guess(weight[3:6])
+    for options in (None, None), (start, None), (start, torch.randint_like(start, -1, 2)):
+        ours = fused.tune(*moved((weight, *options), GPU), 1e-4).cpu()
+        assert (ours - rows.tune(weight, *options, 1e-4)).abs().max() < 2e-3 * coupling
+
+
+@pytest.mark.usefixtures("triton_passes")
+def test_triton_kernels_compile_for_a100_and_h100_and_spill_no_registers(tmp_path):
+    """The interpreter accepts much that the compiler refuses, and one process cannot have both."""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, str(Path(__file__).with_name("compile_kernels.py")), str(tmp_path)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    compiled = {tuple(line.split()[:2]) for line in done.stdout.splitlines()}
+    assert compiled == {(a, k) for a in ("sm_80", "sm_90") for k in ("encode", "detect", "solve_or_respond")}
+
+
+def detector_noise(multiply, samples, outputs, key, tiles=1, noisy_tile=0):
     """The kernel's detector noise in one tile of several, at unit variance."""
     windows, optics, scaling = job(
         samples, inputs=tiles, outputs=outputs, width=1, knots=0, rin=0.0, dark=0.0
@@ -97,17 +232,17 @@ def normals(samples, outputs, key, tiles=1, noisy_tile=0):
     optics.tiles.zero_()
     optics.shot.zero_()[:, :, noisy_tile] = 1
     scaling = Scaling(1.0, True, None, 24, 16.0, torch.ones(1, outputs), torch.zeros(1, outputs))
-    return cpu.multiply(windows, optics, scaling, key).output[..., 0]
+    return multiply(windows, optics, scaling, key).output[..., 0]
 
 
-def test_noise_is_gaussian_in_shape():
+def test_noise_is_gaussian_in_shape(normals):
     z = normals(8192, 256, key=1).double().flatten()
     assert stats.kstest(z.numpy(), "norm").pvalue > 1e-3
     for power, moment, variance in [(1, 0, 1), (2, 1, 2), (3, 0, 15), (4, 3, 96), (6, 15, 10170)]:
         assert abs((z**power).mean() - moment) < 4 * math.sqrt(variance / len(z))
 
 
-def test_noise_has_gaussian_tails():
+def test_noise_has_gaussian_tails(normals):
     edges = torch.tensor([3.0, 3.5, 4.0, 4.5, 5.0])
     above, below, total = torch.zeros(5), torch.zeros(5), 0
     for key in range(25):
@@ -127,20 +262,20 @@ def assert_independent(a, b):
 
 
 @pytest.mark.parametrize("lag", [1, 2, 3, 4, 16, 64])
-def test_noise_is_independent_across_samples_and_outputs(lag):
+def test_noise_is_independent_across_samples_and_outputs(normals, lag):
     z = normals(2048, 512, key=5)
     assert_independent(z[lag:], z[:-lag])
     assert_independent(z[:, lag:], z[:, :-lag])
 
 
-def test_noise_is_independent_across_tiles_and_calls():
+def test_noise_is_independent_across_tiles_and_calls(normals):
     first = normals(2048, 256, key=5, tiles=3)
     assert_independent(first, normals(2048, 256, key=5, tiles=3, noisy_tile=1))
     assert_independent(first, normals(2048, 256, key=5, tiles=3, noisy_tile=2))
     assert_independent(first, normals(2048, 256, key=6, tiles=3))
 
 
-def test_no_two_outputs_or_samples_are_correlated():
+def test_no_two_outputs_or_samples_are_correlated(normals):
     z = normals(1024, 1024, key=9).double()
     for product in (z.T @ z, z @ z.T):
         scores = product[tuple(torch.triu_indices(1024, 1024, 1))] / 32
@@ -148,7 +283,7 @@ def test_no_two_outputs_or_samples_are_correlated():
         assert scores.std() == pytest.approx(1, abs=0.01)
 
 
-def test_no_lag_between_outputs_is_correlated():
+def test_no_lag_between_outputs_is_correlated(normals):
     """All lags at once, within each of the two kinds of draw and between them, for values and for squares."""
     z = torch.cat([normals(2048, 4096, key) for key in range(3)])
     for values in (z, (z.square() - 1) / math.sqrt(2)):

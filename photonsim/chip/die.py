@@ -19,6 +19,7 @@ from photonsim.chip.variation import Variation, shared_variations
 from photonsim.config import validate
 from photonsim.errors import InputError
 from photonsim.kernels import streams
+from photonsim.kernels.scalars import uploaded
 
 FORMAT_VERSION = 1
 _CELLS_AT_ONCE = 1 << 18
@@ -98,6 +99,7 @@ class Die:
         if not 0 <= seconds < float("inf"):
             raise InputError(f"time only moves forward, by a finite step, not by {seconds} s")
         later = replace(self, time_s=self.time_s + seconds)
+        later._row_gains.update(self._row_gains)
         for key, bank in self._banks.items():
             if (warmed := bank.warmed(later.warming_k)) is not None:
                 later._banks[key] = warmed
@@ -122,23 +124,31 @@ class Die:
         """Its weight banks, computing in the dtype and on the device of `like`."""
         if (key := (like.dtype, like.device)) not in self._banks:
             with torch.inference_mode(False):
-                deviations = {name: value.to(like) for name, value in self.deviations.items()}
-                self._banks[key] = KINDS[self.chip.bank.kind](self.chip.active, deviations, self.warming_k)
+                deviations = {name: value.to(like.dtype) for name, value in self.deviations.items()}
+                kind = KINDS[self.chip.bank.kind]
+                self._banks[key] = kind(self.chip.active, deviations, self.warming_k, like.device)
         return self._banks[key]
 
     @cached_property
-    def _row_gain(self) -> Tensor:
+    def _row_gains(self) -> dict[tuple[torch.dtype, torch.device], Tensor]:
+        return {}
+
+    def _row_gain(self, like: Tensor) -> Tensor:
         """From a row's transmission to its weight, in which ±1 is the chip's weight range."""
-        return (1 + self.deviations["detector.responsivity"][..., None]) / self.chip.bank.weight_range
+        if (key := (like.dtype, like.device)) not in self._row_gains:
+            with torch.inference_mode(False):
+                gain = (1 + self.deviations["detector.responsivity"][..., None]) / self.chip.bank.weight_range
+                self._row_gains[key] = uploaded(gain, like.device, like.dtype)
+        return self._row_gains[key]
 
     def solve(self, tiles: Tensor, start: Tensor | None = None) -> Tensor:
         """The controls for weights of shape (turns, cores, outputs, inputs), were this the real die."""
-        return self.bank(tiles).solve(tiles / self._row_gain.to(tiles), start)
+        return self.bank(tiles).solve(tiles / self._row_gain(tiles), start)
 
     def respond(self, controls: Tensor) -> Response:
         """The weights that these controls give, detectors included."""
         weight, total = self.bank(controls).respond(controls)
-        gain = self._row_gain.to(controls)
+        gain = self._row_gain(controls)
         return Response(weight * gain, gain if total is None else total * gain)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from photonsim.cli.options import Settings
+from photonsim.cli.options import Device, Settings
 from photonsim.cli.terminal import echo, print_table, progress
 from photonsim.errors import InputError
 
@@ -42,6 +42,7 @@ def calibrate(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace an earlier twin, its report and its measurements.")
     ] = False,
+    device: Device = "auto",
 ) -> None:
     """Measure a bench and write its twin. Run it again to resume. Exit status 1 means a poor twin."""
     if (bench is None) == (refit is None):
@@ -59,18 +60,20 @@ def calibrate(
     from photonsim.chip import Chip
     from photonsim.chip.die import Die
     from photonsim.config import parse_settings
+    from photonsim.kernels.placement import chosen
     from photonsim.report import check_folder, write_report
     from photonsim.report.calibration import FILES, finding, tables
 
+    chosen(device)  # before the bench is opened, or any measurement discarded
     datasheet = None if chip is None else Chip.load(chip, parse_settings(settings or ()))
     folder = out.with_name(f"{out.stem}-calibration")
     check_folder(out.parent, [out.name], overwrite=overwrite)
     check_folder(folder, FILES, overwrite=overwrite)
     if refit:
-        result = calibration.refit(refit, datasheet)
+        result = calibration.refit(refit, datasheet, device=device)
     else:
         start = datasheet or Die.load(str(twin))
-        result = _measure(str(bench), start, folder / "measurements", overwrite)
+        result = _measure(str(bench), start, folder / "measurements", overwrite, device)
 
     report = write_report(result, folder, overwrite=overwrite)
     result.twin.save(out)
@@ -84,7 +87,7 @@ def calibrate(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) -> "Calibration":
+def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool, device: str) -> "Calibration":
     from photonsim.bench import open_bench
     from photonsim.calibration.twin import characterize
     from photonsim.calibration.twin.record import Record
@@ -99,14 +102,16 @@ def _measure(resource: str, start: "Chip | Die", folder: Path, overwrite: bool) 
             with progress("Calibrating") as on_progress:
                 if not finished:
                     try:
-                        return characterize(bench, start, measurements=folder, on_progress=on_progress)
+                        return characterize(
+                            bench, start, measurements=folder, on_progress=on_progress, device=device
+                        )
                     except CannotResume as error:
                         if not overwrite:
                             raise InputError(
                                 f"{error}; choose another --out, or start afresh with --overwrite"
                             ) from None
                 Record.discard(folder)
-                return characterize(bench, start, measurements=folder, on_progress=on_progress)
+                return characterize(bench, start, measurements=folder, on_progress=on_progress, device=device)
         except BaseException as error:
             for note in getattr(error, "__notes__", ()):
                 echo(note, err=True)

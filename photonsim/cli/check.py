@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from photonsim.cli.options import Data, Jobs, Out, Overwrite, Ray, Settings
+from photonsim.cli.options import Data, Device, Jobs, Out, Overwrite, Ray, Settings
 
 _BATCH = 256
 
@@ -31,27 +31,31 @@ def check(
         str | None, Option(metavar="MODULE:FUNCTION", help="Scores each sample, from (outputs, labels).")
     ] = None,
     higher_is_better: Annotated[
-        bool | None, Option("--higher-is-better/--lower-is-better", help="For your own metric.")
+        bool | None, Option("--higher-is-better/--lower-is-better", help="The direction of --metric.")
     ] = None,
     dies: Annotated[int, Option(metavar="N", help="Dies for the verdict.")] = 16,
     paired_dies: Annotated[int, Option(metavar="N", help="Dies for the attribution and the sweeps.")] = 8,
     paired_samples: Annotated[int, Option(metavar="N", help="Samples for each of those dies.")] = 256,
     digital: Annotated[
-        list[str] | None, Option(metavar="MODULE", help="A module, or a pattern, to keep off the chip.")
+        list[str] | None,
+        Option(metavar="MODULE", help="A module, or a pattern, to keep off the chip. Repeat for more."),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of the first die.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The first die's seed.")] = 0,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
     ray: Ray = None,
+    device: Device = "auto",
 ) -> None:
     """Tell whether a trained model holds its accuracy on a chip. Exit status 1 means that it does not."""
-    from photonsim.cli.terminal import progress
+    from photonsim.cli.terminal import echo, progress
     from photonsim.config import parse_settings
+    from photonsim.kernels.placement import chosen
     from photonsim.report import check_folder, write_report
     from photonsim.report.check import FILES, best_change, finding, limits
     from photonsim.studies import factories, load_data
     from photonsim.studies.check import loading, runner
 
+    chosen(device, ray)  # before the data is read, or downloaded
     hardware = loading.load_hardware(chip, parse_settings(settings or ()))
     check_folder(out, FILES, overwrite=overwrite)
     network = factories.build_model(model)
@@ -75,12 +79,13 @@ def check(
             seed=seed,
             jobs=jobs,
             ray=ray,
+            device=device,
             on_progress=on_progress,
         )
     result = replace(result, model=f"{model} ({weights.name}, {dataset.name})")
     report = write_report(result, out, overwrite=overwrite)
-    typer.echo("\n\n".join(filter(None, [finding(result), best_change(result), "\n".join(limits(result))])))
+    echo("\n\n".join(filter(None, [finding(result), best_change(result), "\n".join(limits(result))])))
     for warning in result.warnings:
-        typer.echo(f"warning: {warning}", err=True)
-    typer.echo(f"\nReport: {report}")
+        echo(f"warning: {warning}", err=True)
+    echo(f"\nReport: {report}")
     raise typer.Exit(0 if result.passed else 1)

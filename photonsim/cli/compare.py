@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from photonsim.cli.options import Data, Jobs, Out, Overwrite, Ray, Settings
+from photonsim.cli.options import Data, Device, Jobs, Out, Overwrite, Ray, Settings
 
 
 def compare(
-    study: Annotated[str, typer.Argument(metavar="[STUDY]", help="A preset or a YAML file.")] = "default",
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="A preset or a YAML file.")] = "default",
     out: Out = Path("results"),
     data: Data = None,
     settings: Settings = None,
@@ -19,13 +19,15 @@ def compare(
     overwrite: Overwrite = False,
     jobs: Jobs = None,
     ray: Ray = None,
+    device: Device = "auto",
     save_every: Annotated[
         float, typer.Option(metavar="SECONDS", help="How often a run in progress is saved.")
     ] = 30.0,
 ) -> None:
     """Compare initializers and ways of training on simulated chips. Run it again to resume a study."""
-    from photonsim.cli.terminal import print_table, progress
+    from photonsim.cli.terminal import echo, print_table, progress
     from photonsim.config import parse_settings
+    from photonsim.kernels.placement import chosen
     from photonsim.report import check_folder
     from photonsim.report.folder import write_files
     from photonsim.report.page import render
@@ -38,21 +40,21 @@ def compare(
     fields = Study.load(study, parse_settings(settings or ()), data=data)
     fields = fields.with_cases(cases) if cases else fields
     check_folder(out, files_of(fields), overwrite=True)  # the store knows what may be replaced
-    means, plan = Means(jobs, ray, save_every), Plan(fields)
+    means, plan = Means(jobs, ray, save_every), Plan(fields, chosen(device, ray))
     with plan.store(out).claimed(files_of(fields), overwrite=overwrite) as store:
         if stored := sum(is_done(job, store) for runs in plan.runs for job in runs.values()):
-            typer.echo(f"{stored} of {len(plan.keys)} runs are already in {out}", err=True)
+            echo(f"{stored} of {len(plan.keys)} runs are already in {out}", err=True)
         try:
             with progress("Training") as on_progress:
                 result = run_plan(plan, store, means, on_progress)
         except KeyboardInterrupt:
-            typer.echo("Stopped. The same command resumes the study.", err=True)
+            echo("Stopped. The same command resumes the study.", err=True)
             raise
         with store.reporting(files := render(result)):
             write_files(out, files, overwrite=True)
     title, rows, labels, finding = summary(result)
     print_table(title, rows, labels)
-    typer.echo("\n".join(f"\n{text}" for text in (finding, f"Report: {out / 'report.html'}") if text))
+    echo("\n".join(f"\n{text}" for text in (finding, f"Report: {out / 'report.html'}") if text))
     if causes := failures(result.table()):
-        typer.echo("\n".join(f"error: {cause}" for cause in causes), err=True)
+        echo("\n".join(f"error: {cause}" for cause in causes), err=True)
         raise typer.Exit(1)

@@ -18,11 +18,17 @@ Data = Annotated[
 Settings = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="FIELD=VALUE", help="Change a field of every chip, such as laser.power_mw=2."
+        "--set",
+        metavar="FIELD=VALUE",
+        help="Change a chip's field, such as laser.power_mw=2. Repeat for more.",
     ),
 ]
 Jobs = Annotated[
     int | None, typer.Option("--jobs", metavar="N", help="Worker processes; 1 stays in this process.")
+]
+Device = Annotated[
+    str,
+    typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; auto takes a GPU if there is one."),
 ]
 Ray = Annotated[
     str | None, typer.Option("--ray", metavar="HOST:PORT", help="Run on the Ray cluster with this head node.")

@@ -84,7 +84,8 @@ def _sine(phase: Any, curve: Curve) -> Any:
 
 
 def _phases(curve: tuple[float, ...], like: "Tensor") -> "Tensor":
-    return like.new_tensor(np.arcsin(np.sqrt(curve)))
+    knots = like.new_tensor(np.arcsin(np.sqrt(curve)), device="cpu")
+    return knots.to(like.device, non_blocking=True)  # a GPU's host does not wait for so small a copy
 
 
 def _bent(phase: "Tensor", curve: tuple[float, ...]) -> tuple["Tensor", "Tensor"]:

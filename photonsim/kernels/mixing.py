@@ -76,7 +76,9 @@ class Mixing:
         cores, cells, _ = self.leak.shape
         flat = x.reshape(len(x), cores, cells)
         if not fusable(x, self.leak):
-            return x + torch.einsum("tcj,cji->tci", flat, self.leak).reshape(x.shape)
+            exact = x.dtype if x.is_cpu else torch.float64  # a user's `allow_tf32` would detune the rings
+            leaked = torch.einsum("tcj,cji->tci", flat.to(exact), self.leak.to(exact))
+            return x + leaked.to(x.dtype).reshape(x.shape)
         out, shares = x.new_empty(x.shape), threads.threads_for(x.numel() * cells)
         arrays = flat.detach().numpy().ravel(), self._panels, out.numpy().ravel()
         threads.run(_leak, _leak_in_parallel, shares, *arrays, cores, cells)

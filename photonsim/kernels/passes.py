@@ -2,13 +2,17 @@
 
 import torch
 
-from photonsim.kernels import cpu, reference, streams
+from photonsim.kernels import cpu, gpu, reference, streams
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
 from photonsim.kernels.scalars import Scalar, maybe, pick
 
 
 def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar, key: int) -> Reading:
     """The pass of the positive inputs, less that of the negative ones if they are `signed`."""
+    if gpu.serves(windows.source.device):
+        from photonsim.kernels.gpu import passes
+
+        return passes.multiply(windows, optics, scaling, signed, key)
     one_pass = cpu.multiply if windows.source.is_cpu else reference.multiply
     plus = one_pass(windows, optics, scaling, streams.key(key, "+"))
     if not maybe(signed):

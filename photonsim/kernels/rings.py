@@ -2,7 +2,7 @@
 
 A ring's detuning is half its round trip's phase at its own channel: negative on the blue side, and
 positive on the red. Absolute phases never appear, as float32 could not hold them.
-`rings_cpu.py` fuses these loops.
+`rings_cpu.py` and `gpu/rings.py` fuse these loops.
 """
 
 from collections.abc import Iterator
@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from photonsim.devices import ring
 
 MAX_ROUNDS = 40
 RESTART = 0.25  # a row whose warm start is further than this from a target starts afresh
+CONSTANTS = 7  # for each ring, in `Rows.tables`
 _FIELDS_AT_ONCE = 1 << 15  # small jobs take several rings in one operation, and large ones stay in cache
 
 
@@ -41,6 +43,29 @@ class Rows(NamedTuple):
     def round_trips(self, places: Tensor) -> Tensor:
         """Bus phases at these places on the grid, in float64: shape (cores, rows, rings − 1, places)."""
         return self.bus_phase.double()[..., None] - (places - (self.rings - 1) / 2) * self.bus_spacing
+
+    def tables(self) -> list[Tensor]:
+        """For the fused kernels, flat and in float32: each ring's constants, the buses, and the offsets."""
+        n, k, root = self.rings, self.coupling.detach().double(), self.amplitude**0.5
+        r2, channels = 1 - k, torch.arange(n, dtype=k.dtype, device=k.device)
+        passing = r2 / k**2 * torch.full_like(channels, self.segment**2).masked_fill(channels == n - 1, 1)
+        constants = (
+            *((1 / root + sign * r2 * root) / k for sign in (-1, 1)),
+            *((r2 / root + sign * root) / k for sign in (-1, 1)),
+            passing * (1 / root - root) ** 2,
+            passing * 4,
+            self.half_width.detach().double(),
+        )
+        trips = pad(self.round_trips(channels).detach().mT, (0, 1))
+        offsets = self.spacing * torch.arange(1 - n, n, dtype=k.dtype, device=k.device)
+        buses = self.segment**2 * trips.cos(), self.segment**2 * trips.sin()
+        tables = constants, buses, (offsets.cos(), offsets.sin())
+        return [torch.stack(table, -1).float().flatten() for table in tables]
+
+    def check_shapes(self, first: Tensor, *others: Tensor | None) -> None:
+        """A fused kernel would read past the end of any other."""
+        if any(t is not None and t.shape != (len(first), *self.coupling.shape) for t in (first, *others)):
+            raise ValueError(f"cells need the shape (turns, *{tuple(self.coupling.shape)})")
 
     def powers(self, detuning: Tensor, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Through and drop powers at each channel, or at float64 `places`, where channel j lies at j."""

@@ -13,17 +13,14 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from photonsim.kernels import simd, threads
-from photonsim.kernels.rings import MAX_ROUNDS, RESTART, Rows
+from photonsim.kernels.rings import CONSTANTS, MAX_ROUNDS, RESTART, Rows
 from photonsim.kernels.simd import LANES, Floats, Vec, Words, floats, fma, inlined, item, load, store
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7)))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(7)))
-_CONSTANTS = 7  # for each ring
 _RESCALE = 4  # rings after which V is scaled back to 1, before a weak coupling can overflow it
 
 
@@ -59,7 +56,7 @@ def _cascade(
         vr = through = floats(1.0)
         for last in range(n - 1, -1, -_RESCALE):
             for i in range(last, max(last - _RESCALE, -1), -1):
-                k, bus, offset = (row * n + i) * _CONSTANTS, 2 * ((row * n + j) * n + i), 2 * (i - j + n - 1)
+                k, bus, offset = (row * n + i) * CONSTANTS, 2 * ((row * n + j) * n + i), 2 * (i - j + n - 1)
                 cr, ci = load(turned, 2 * i * LANES), load(turned, (2 * i + 1) * LANES)
                 er, ei = item(offsets, offset), item(offsets, offset + 1)
                 cosine, sine = fma(ci, -ei, cr * er), fma(cr, ei, ci * er)
@@ -99,7 +96,7 @@ def _turn_rings(
     turn = floats(0.0)
     for i in range(plan.rings):
         through, drop = load(powers, 2 * i * LANES), load(powers, (2 * i + 1) * LANES)
-        total, width = through + drop, item(constants, (row * plan.rings + i) * _CONSTANTS + 6)
+        total, width = through + drop, item(constants, (row * plan.rings + i) * CONSTANTS + 6)
         wanted = simd.minimum(total, simd.maximum(total * -1.0, load(weight, i * LANES)))
         sine = simd.sqrt((total - wanted) * drop) - simd.sqrt((total + wanted) * through)
         now = load(detuning, i * LANES)
@@ -152,7 +149,7 @@ def _rows(
             for i in range(n if len(targets) and done < 2 else 0):
                 now = load(detuning, i * LANES)
                 now = now + _step_out(now, floats(0.0), load(side, i * LANES), plan)
-                fresh = _guess(load(weight, i * LANES), item(constants, (row * n + i) * _CONSTANTS + 6), plan)
+                fresh = _guess(load(weight, i * LANES), item(constants, (row * n + i) * CONSTANTS + 6), plan)
                 store(detuning, i * LANES, now * (1.0 - stale) + fresh * stale)
             _cascade(powers, detuning, turned, constants, buses, offsets, row, plan)
             if not len(targets):
@@ -185,21 +182,7 @@ class FusedRows:
     """`Rows.respond` and `Rows.tune`, with no gradients."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, n = rows, rows.rings
-        k, root = rows.coupling.detach().double(), rows.amplitude**0.5
-        r2, channels = 1 - k, torch.arange(n, dtype=torch.float64)
-        passing = r2 / k**2 * torch.where(channels < n - 1, torch.tensor(rows.segment, dtype=k.dtype) ** 2, 1)
-        constants = (
-            *((1 / root + sign * r2 * root) / k for sign in (-1, 1)),
-            *((r2 / root + sign * root) / k for sign in (-1, 1)),
-            passing * (1 / root - root) ** 2,
-            passing * 4,
-            rows.half_width.detach().double(),
-        )
-        buses = rows.segment**2 * torch.exp(1j * pad(rows.round_trips(channels).detach().mT, (0, 1)))
-        offsets = torch.exp(1j * rows.spacing * torch.arange(1 - n, n, dtype=torch.float64))
-        tables = (torch.stack(constants, -1), torch.view_as_real(buses), torch.view_as_real(offsets))
-        self.tables = [table.float().numpy().ravel() for table in tables]
+        self.rows, self.tables = rows, [table.numpy() for table in rows.tables()]
 
     def respond(self, detuning: Tensor) -> tuple[Tensor, Tensor]:
         weight, total = detuning.new_empty(detuning.shape), detuning.new_empty(detuning.shape)
@@ -216,8 +199,7 @@ class FusedRows:
         totals: Tensor | None, tolerance: float,
     ) -> None:  # fmt: skip
         rows, tensors = self.rows, (given, targets, sides, out, totals)
-        if any(t is not None and t.shape != (len(out), *rows.coupling.shape) for t in tensors):
-            raise ValueError(f"cells need the shape (turns, *{tuple(rows.coupling.shape)})")
+        rows.check_shapes(out, *tensors)
         count = rows.coupling.numel() // rows.rings
         plan = _Plan(len(out), count, rows.rings, float(rows.efficiency), rows.spacing / 2, tolerance)
         arrays = [np.empty(0, np.float32) if t is None else t.detach().numpy().ravel() for t in tensors]

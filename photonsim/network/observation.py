@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.kernels.placement import device_of, forked
 from photonsim.network.digital import MacCounter
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Interceptor
@@ -121,7 +122,7 @@ def as_deployed(model: nn.Module) -> Iterator[None]:
     try:
         for module in modes:
             module.training = False
-        with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.inference_mode(False), torch.no_grad(), forked(device_of(model)):
             yield
     finally:
         for module, training in modes.items():

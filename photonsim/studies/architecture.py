@@ -16,6 +16,7 @@ from photonsim import models
 from photonsim.config import Spec
 from photonsim.errors import InputError
 from photonsim.kernels import streams
+from photonsim.kernels.placement import CPU, forked
 from photonsim.studies.data import Dataset
 from photonsim.studies.factories import build_model, load_function
 from photonsim.studies.fingerprints import digest, model_digest
@@ -84,11 +85,10 @@ class Architecture(Spec):
 
 
 @contextmanager
-def seeded(*names: object) -> Iterator[None]:
+def seeded(*names: object, device: torch.device = CPU) -> Iterator[None]:
     """The user's code may draw from the global generators. They are left as they were."""
     key, python, numpy = streams.key(*names), random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(key)
+    with forked(device, key):
         random.seed(key)
         np.random.seed(key % 2**32)
         try:

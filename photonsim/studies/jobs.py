@@ -20,6 +20,7 @@ from torch import nn
 from photonsim.chip import Chip
 from photonsim.config import Spec
 from photonsim.init import Distribution
+from photonsim.kernels.placement import CPU, plain_convolutions
 from photonsim.nn import MZM
 from photonsim.nn.modulated import FusedMZM
 from photonsim.studies.architecture import Architecture, seeded
@@ -63,12 +64,16 @@ class Job:
     recipe: Recipe | None = None
     lab: Lab | None = None
     angles: bool = False
+    device: torch.device = CPU
+    """Its type is part of the key: a GPU rounds otherwise, and draws other dropout masks."""
 
     @cached_property
     def key(self) -> str:
         def plain(value: object) -> object:
             if isinstance(value, Spec):
                 return value.model_dump(mode="json", exclude={"name", "description"})
+            if isinstance(value, torch.device):
+                return value.type
             return value.key if isinstance(value, Job) else value
 
         return digest(SOFTWARE, [plain(getattr(self, field.name)) for field in fields(self)])
@@ -114,10 +119,14 @@ def carry_out(shared: Shared, order: Order, send: Send) -> tuple[Record, bytes |
     def signals(sim: nn.Module) -> list[Any]:
         return [layer.plain() for layer in probe(sim, data.train.draw(PROBE_SAMPLES, job.seed))]
 
-    with torch_threads(job.threads), seeded("job", job.seed):
+    with (
+        torch_threads(job.threads),
+        seeded("job", job.seed, device=job.device),
+        plain_convolutions(job.device),
+    ):
         first_chip = job.chip if job.after is None and job.mode != "ex_situ" else None
         model = initialized(shared.models[job.model], data, job.init, job.distribution, job.seed, first_chip)
-        record = Record()
+        model, record = model.to(job.device), Record()  # made on the host, so that it starts alike anywhere
         if job.chip is not None and built_in:
             record["initial"] = signals(deploy(model, job.chip, data.train, seed=job.seed))
         if job.after is not None:

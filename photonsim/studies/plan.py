@@ -6,7 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from photonsim.errors import InputError
+from photonsim.kernels.placement import CPU
 from photonsim.studies.architecture import Architecture
 from photonsim.studies.arms import Arm
 from photonsim.studies.data import Dataset, load_data
@@ -21,8 +24,8 @@ from photonsim.studies.sweep import points
 class Plan:
     """Making one reads the data and builds the user's model, so bad input shows before any training."""
 
-    def __init__(self, study: Study) -> None:
-        self.study, self.shared = study, Shared({}, {})
+    def __init__(self, study: Study, device: torch.device = CPU) -> None:
+        self.study, self.device, self.shared = study, device, Shared({}, {})
         self.variants = [study.of_case(case) for case in study.cases] or points(study)
         """The study for each case or each point of the sweep."""
         self._data, self._model = cache(self._load), cache(self._examine)
@@ -66,7 +69,7 @@ class Plan:
             assert method.mode is not None
             start: dict[str, Any] = {"data": data, "model": model, "init": init, "seed": seed}
             start |= {"distribution": study.distribution, "threads": study.threads}
-            digital = Job(**start, weights=weights, samples=samples)
+            digital = Job(**start, weights=weights, samples=samples, device=self.device)
             if method.pretrain is not None:
                 job = replace(digital, recipe=method.pretrain)
             if method.mode == "ex_situ" and not study.angles:  # one digital training serves every chip

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from photonsim.kernels.placement import device_of
 from photonsim.training import Samples
 from photonsim.training.evaluation import evaluating
 
@@ -36,6 +37,7 @@ class LayerSignal:
 def probe(model: nn.Module, batch: Samples) -> list[LayerSignal]:
     """Measure each dense and convolutional layer, in the order of their calls, with dropout off."""
     outputs: list[Tensor] = []
+    batch = batch.to(device_of(model))
     hooks = [
         layer.register_forward_hook(lambda _layer, _inputs, output: outputs.append(output))
         for layer in model.modules()
@@ -52,5 +54,5 @@ def probe(model: nn.Module, batch: Samples) -> list[LayerSignal]:
 
 
 def _signal(u: Tensor, gradient: Tensor) -> LayerSignal:
-    counts, _ = np.histogram(u.numpy(), BIN_EDGES)
+    counts, _ = np.histogram(u.cpu().numpy(), BIN_EDGES)
     return LayerSignal(float(u.var()), float(gradient.var()), counts / u.numel())

@@ -18,7 +18,7 @@ def to_bytes(state: object) -> bytes:
 
 
 def from_bytes(content: bytes) -> Any:
-    return torch.load(io.BytesIO(content), weights_only=True)
+    return torch.load(io.BytesIO(content), "cpu", weights_only=True)
 
 
 class Relay(Checkpoint):

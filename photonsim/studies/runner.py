@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import nn
 
 from photonsim.chip import Chip
+from photonsim.kernels.placement import Device, chosen
 from photonsim.studies.arms import Arm, InitName
 from photonsim.studies.data import Dataset
 from photonsim.studies.finished import keep_result
@@ -30,17 +31,20 @@ def run_study(
     jobs: int | None = None,
     ray: str | None = None,
     save_every_s: float = 30.0,
+    device: Device = "auto",
 ) -> AnyResult:
     """Train and score every run: for each case or each point of the sweep, if the study has them.
 
     Args:
         folder: keeps each run as it ends, so that the study can be resumed or extended.
         overwrite: lets the study into a folder that holds another one, whose runs it reuses where it can.
-        jobs: how many runs go at once. By default, as many as the cores and the work warrant.
+        jobs: how many runs go at once. By default, as many as the cores and the work warrant; on a GPU, 1.
         ray: the `HOST:PORT` of a Ray cluster to run on.
         save_every_s: how often a run in progress is saved.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`; `"auto"` takes a GPU if there is one, except with `ray`.
+            Runs that were made on one kind of device are not reused on another.
     """
-    means, plan = Means(jobs, ray, save_every_s), Plan(study)
+    means, plan = Means(jobs, ray, save_every_s), Plan(study, chosen(device, ray))
     with ExitStack() as stack:
         if folder is None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="photonsim-study-"))

@@ -75,9 +75,9 @@ def complete(plan: Plan, store: Store, means: Means, on_progress: Progress | Non
         )
         on_note(job, job.steps + 1)
 
-    size = _workers(everything, means, plan.study.threads)
+    size = _workers(everything, means, plan)
     with open_pool(plan.shared, size, means.ray, plan.study.threads) as pool:
-        if size > 1 and means.ray is None:
+        if size > 1 and means.ray is None and plan.device.type == "cpu":
             _compile_kernels(everything)
         for jobs in pending:
             ready = []
@@ -90,11 +90,13 @@ def complete(plan: Plan, store: Store, means: Means, on_progress: Progress | Non
                 finish(ready[index], outcome)
 
 
-def _workers(jobs: list[Job], means: Means, threads: int) -> int:
+def _workers(jobs: list[Job], means: Means, plan: Plan) -> int:
     if means.jobs is not None or means.ray is not None:
         return min(means.jobs or len(jobs), len(jobs))
+    if plan.device.type != "cpu":  # each process would take its own share of the GPU's memory
+        return min(1, len(jobs))
     worthwhile = int(sum(map(_seconds, jobs)) / _SECONDS_FOR_A_WORKER)
-    return min(usable_cores() // threads, worthwhile, len(jobs))
+    return min(usable_cores() // plan.study.threads, worthwhile, len(jobs))
 
 
 def _seconds(job: Job) -> float:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.kernels.placement import device_of
 from photonsim.nn import MZM
 from photonsim.training.loop import train
 from photonsim.training.recipe import Recipe
@@ -41,7 +42,7 @@ def adapt(
     if not (0 <= weight_penalty < math.inf and 0 <= range_penalty < math.inf):
         raise InputError(f"penalties must be finite and 0 or more, not {weight_penalty} and {range_penalty}")
     samples = data if isinstance(data, Samples) else _gathered(data)
-    adapted = rescaled(model, samples.draw(_FITTED_SAMPLES, seed).inputs)
+    adapted = rescaled(model, samples.draw(_FITTED_SAMPLES, seed).to(device_of(model)).inputs)
     if recipe is None:
         return adapted.eval()
 

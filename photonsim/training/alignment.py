@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.chip.die import Die
+from photonsim.kernels.placement import device_of, forked
 from photonsim.network.interception import runtime_of
 from photonsim.nn.hardware import DieHardware
 
@@ -20,7 +21,7 @@ def true_gradient(sim: nn.Module, die: Die, loss_of: Callable[[nn.Module], Tenso
     oracle = copy.deepcopy(sim).train()
     runtime = runtime_of(oracle)
     runtime.use(DieHardware(die.without(*_NOISE), runtime.hardware.twin), backward="die")
-    with torch.random.fork_rng():
+    with forked(device_of(sim)):
         gradients = torch.autograd.grad(loss_of(oracle), _trained(oracle), materialize_grads=True)
     return nn.utils.parameters_to_vector(gradient.contiguous() for gradient in gradients).double()
 

@@ -34,7 +34,7 @@ class Checkpoint:
         if not self.path.exists():
             return None
         try:
-            state = torch.load(self.path, weights_only=True)
+            state = torch.load(self.path, "cpu", weights_only=True)
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             state = None
         if not isinstance(state, dict) or state.get("format_version") != FORMAT_VERSION:
@@ -42,6 +42,6 @@ class Checkpoint:
         if state["run"] != run:
             raise InputError(
                 f"{self.path}: belongs to a run with other layers, initial weights, data, recipe, method, "
-                "hardware or seed; delete it, or choose another file"
+                "hardware, seed or kind of device; delete it, or choose another file"
             )
         return state

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from photonsim.kernels.placement import device_of
 from photonsim.training.samples import Samples
 
 
@@ -24,8 +25,10 @@ NO_SCORE = Score(math.nan, math.nan)
 
 def evaluate(model: nn.Module, samples: Samples, batch_size: int = 512) -> Score:
     """Score one pass in `eval()` mode. Outputs that are not finite give NaN, never a guess."""
+    device = device_of(model)
     with evaluating(model), torch.no_grad():
-        logits = torch.cat([model(batch) for batch in samples.inputs.split(batch_size)])
+        logits = torch.cat([model(batch.to(device)) for batch in samples.inputs.split(batch_size)])
+    logits = logits.to(samples.labels.device)
     if not logits.isfinite().all():
         return NO_SCORE
     wrong = int((logits.argmax(dim=1) != samples.labels).sum())

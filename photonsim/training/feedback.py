@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from photonsim.errors import InputError
 from photonsim.kernels import streams
+from photonsim.kernels.scalars import uploaded
 from photonsim.network.interception import is_compiled, runtime_of
 from photonsim.nn.gradients import send_errors
 
@@ -61,7 +62,7 @@ class DirectFeedback(nn.Module):
                 1, *key[1:], generator=streams.generator("feedback", self.seed, name), dtype=torch.float32
             )
             self._matrices[key] = (2 * uniform - 1) * (3 / features) ** 0.5
-        matrix = self._matrices[key].to(errors.device)
+        matrix = self._matrices[key] = uploaded(self._matrices[key], errors.device)
         if is_compiled(self.model):
             return send_errors(runtime_of(self.model).layer(f"{name} (feedback)"), errors[:, None], matrix)
         return errors @ matrix[0].T.to(errors)

@@ -12,6 +12,8 @@ from torch import nn
 
 from photonsim.chip.die import Die
 from photonsim.kernels import streams
+from photonsim.kernels.placement import device_of, forked, generators
+from photonsim.kernels.scalars import Scalar, held, read
 from photonsim.network.interception import is_compiled, runtime_of
 from photonsim.network.runtime import fingerprint
 from photonsim.nn.hardware import Hardware
@@ -23,6 +25,8 @@ from photonsim.training.methods import LossOf, Method
 from photonsim.training.recipe import Recipe
 from photonsim.training.samples import Samples
 from photonsim.training.spending import Spent
+
+_READ_EVERY = 64  # steps, on an accelerator
 
 
 def train(
@@ -44,10 +48,12 @@ def train(
     it was. `test` is only scored for the learning curve, and never steers the training.
     `penalty` is called after each forward pass, and added to its loss. `method` gives the gradients,
     by default by backpropagation, and they are compared with `true_gradient` if there is one.
-    A run goes on from its `checkpoint`, where that exists.
+    A run goes on from its `checkpoint`, where that exists. Batches go to the model's device.
     """
     steps, method = recipe.total_steps(len(samples)), method or Method(model)
     scored = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
+    compared = {1, *scored} if true_gradient else set()
+    device, unread = device_of(model), list[tuple[Scalar, Scalar, Spent]]()
     optimizer = recipe.build_optimizer(model.parameters())
     run = 0 if checkpoint is None else _identity(method, [samples, test], recipe, seed, bool(true_gradient))
 
@@ -55,9 +61,8 @@ def train(
         return nn.functional.cross_entropy(network(batch.inputs), batch.labels) + penalty()
 
     model.train()
-    with torch.random.fork_rng():
-        # Not `seed` itself, or dropout would reuse the random numbers that ordered the batches.
-        torch.manual_seed(~seed & 0xFFFF_FFFF)
+    # Not `seed` itself, or dropout would reuse the random numbers that ordered the batches.
+    with forked(device, ~seed & 0xFFFF_FFFF):
         if checkpoint is not None and (saved := checkpoint.load(run)):
             history = _resume(saved, method, optimizer)
         else:
@@ -65,26 +70,40 @@ def train(
         batches = islice(samples.shuffled_batches(recipe.batch_size, seed), len(history.losses), steps)
         for step, batch in enumerate(batches, len(history.losses) + 1):
             optimizer.zero_grad()
-            true = true_gradient(partial(loss_of, batch)) if true_gradient and step in {1, *scored} else None
-            history.losses.append(method.gradients(step, partial(loss_of, batch)).item())
+            loss_on_batch = partial(loss_of, batch.to(device))
+            true = true_gradient(loss_on_batch) if true_gradient and step in compared else None
+            loss = held(method.gradients(step, loss_on_batch).detach())
             if true is not None:
                 history.angles_deg[step] = angle_deg(model, true)
             optimizer.param_groups[0]["lr"] = recipe.learning_rate_at((step - 1) / steps)
             optimizer.step()
-            if not (math.isfinite(history.losses[-1]) and _weights_are_finite(model)):
+            unread.append((loss, held(nn.utils.get_total_norm(model.parameters())), method.spent()))
+            saving = checkpoint is not None and checkpoint.due
+            needed = saving or step in scored or step + 1 in compared or step % _READ_EVERY == 0
+            if (needed or device.type == "cpu") and not _recorded(history, unread):
                 history = replace(history, diverged=True)
-                history.spent[step] = method.spent()
                 break
             if step in scored:
-                history.spent[step] = method.spent()
+                history.spent[step] = method.spent().read_back()
                 if test is not None:
                     history.curve[step] = evaluate(model, test)
-            if checkpoint is not None and checkpoint.due:
+            if checkpoint is not None and saving:
                 checkpoint.save(run, _state(history, method, optimizer))
             if on_step is not None:
                 on_step()
     model.eval()
     return history
+
+
+def _recorded(history: History, unread: list[tuple[Scalar, Scalar, Spent]]) -> bool:
+    """Move steps into the history, up to the first whose loss or weights are not finite. False if one is."""
+    for loss, norm, spent in unread:
+        history.losses.append(read(loss))
+        if not (math.isfinite(history.losses[-1]) and math.isfinite(read(norm))):
+            history.spent[len(history.losses)] = spent.read_back()
+            return False
+    unread.clear()
+    return True
 
 
 def _identity(method: Method, data: list[Samples | None], recipe: Recipe, seed: int, angles: bool) -> int:
@@ -94,7 +113,7 @@ def _identity(method: Method, data: list[Samples | None], recipe: Recipe, seed: 
         fingerprint(dict(model.named_parameters())),
         [None if part is None else fingerprint(vars(part)) for part in data],
         _hardware(runtime_of(model).hardware) if is_compiled(model) else None,
-        *(recipe.model_dump_json(), seed, method.description, angles),
+        *(recipe.model_dump_json(), seed, method.description, angles, device_of(model).type),
     )
 
 
@@ -114,7 +133,7 @@ def _state(history: History, method: Method, optimizer: torch.optim.Optimizer) -
         "weights": method.model.state_dict(),
         "method": method.state(),
         "optimizer": optimizer.state_dict(),
-        "generator": torch.get_rng_state(),
+        "generators": [generator.get_state() for generator in generators(device_of(method.model))],
     }
 
 
@@ -123,9 +142,6 @@ def _resume(saved: dict[str, Any], method: Method, optimizer: torch.optim.Optimi
     method.model.load_state_dict(saved["weights"])
     method.restore(saved["method"], len(history.losses))
     optimizer.load_state_dict(saved["optimizer"])
-    torch.set_rng_state(saved["generator"])
+    for generator, state in zip(generators(device_of(method.model)), saved["generators"], strict=True):
+        generator.set_state(state)
     return history
-
-
-def _weights_are_finite(model: nn.Module) -> bool:
-    return math.isfinite(nn.utils.get_total_norm(model.parameters()))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from photonsim.errors import InputError
+from photonsim.kernels.scalars import uploaded
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,15 @@ class Samples:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
-        return Samples(self.inputs[rows], self.labels[rows])
+        return Samples(
+            *(
+                part[uploaded(rows, part.device) if isinstance(rows, Tensor) else rows]
+                for part in (self.inputs, self.labels)
+            )
+        )
+
+    def to(self, device: torch.device) -> "Samples":
+        return Samples(uploaded(self.inputs, device), uploaded(self.labels, device))
 
     def draw(self, count: int, seed: int) -> "Samples":
         """Up to `count` different samples, at random."""

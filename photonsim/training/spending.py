@@ -6,11 +6,15 @@ from torch import Tensor
 
 from photonsim.chip import energy
 from photonsim.chip.die import Die
+from photonsim.kernels.scalars import Scalar, read
 from photonsim.network.runtime import Runtime
 
 
 class Spent(NamedTuple):
-    """Energy is the chip's alone, from its assumed figures. Scoring a learning curve is not counted."""
+    """Energy is the chip's alone, from its assumed figures. Scoring a learning curve is not counted.
+
+    While training runs on an accelerator, the amounts are scalars on it.
+    """
 
     passes: float = 0  # vectors sent through a tile; a signed one counts twice
     reprogrammings: float = 0  # loadings of a tile
@@ -20,23 +24,26 @@ class Spent(NamedTuple):
     def __add__(self, other: "Spent") -> "Spent":  # type: ignore[override]
         return Spent(*(a + b for a, b in zip(self, other, strict=True)))
 
+    def read_back(self) -> "Spent":
+        return Spent(*map(read, self))
+
 
 class Meter:
     """What a compiled model's layers have done since the meter was made."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._before = {
-            name: (layer.tally.calls, layer.tally.vectors) for name, layer in runtime.layers.items()
-        }
+        self._before = {name: layer.work for name, layer in runtime.layers.items()}
 
     def read(self, samples: int) -> Spent:
         """`samples` went forward through the model, for the energy of its activations."""
         seen, chip = self._runtime.observation, self._runtime.hardware.datasheet
         spent = Spent(energy_j=seen.activations / seen.samples * samples * energy.modulation_j(chip))
         for name, layer in self._runtime.layers.items():
-            calls, vectors = self._before.get(name, (0, 0))
-            calls, vectors = layer.tally.calls - calls, layer.tally.vectors - vectors
+            calls, vectors = (
+                now - then for now, then in zip(layer.work, self._before.get(name, (0, 0)), strict=True)
+            )
+            vectors = vectors.double() if isinstance(vectors, Tensor) else vectors
             if calls and layer.tiling is not None:
                 tiles, heat_mw = layer.tiling.tiles, heater_mw(layer.hardware.twin, layer.controls)
                 cost = energy.cost(
@@ -46,8 +53,10 @@ class Meter:
         return spent
 
 
-def heater_mw(twin: Die, controls: Tensor | None) -> float:
+def heater_mw(twin: Die, controls: Tensor | None) -> Scalar:
     """In all heaters, as a mean over the turns."""
     if controls is None:
         return 0.0
-    return float(twin.bank(controls).heater_power_mw(controls).cpu().numpy().sum()) / len(controls)
+    powers_mw = twin.bank(controls).heater_power_mw(controls)
+    # NumPy's sum does not depend on the number of threads.
+    return (float(powers_mw.numpy().sum()) if controls.is_cpu else powers_mw.sum().double()) / len(controls)

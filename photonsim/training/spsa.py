@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.kernels.placement import device_of, forked
 
 
 @torch.no_grad()
@@ -33,7 +34,7 @@ def spsa(
     try:
         for _ in range(directions):
             signs = [torch.randint_like(centre, 2) * 2 - 1 for centre in centres]
-            with torch.random.fork_rng():
+            with forked(device_of(model)):
                 above = loss_at(signs, perturbation)
             slope = (above - loss_at(signs, -perturbation)) / (2 * perturbation * directions)
             for parameter, sign in zip(parameters, signs, strict=True):

@@ -47,16 +47,16 @@ class CellFitter(Fitter):
         return float(gains.mean()), (variance / len(gains)) ** 0.5
 
     def find(self, twin: Die, survey: Samples) -> Die:
-        spec, controls = self.chip.active.bank, survey.controls
+        spec, controls = self.chip.active.bank, survey.controls.to(self.device)
         assert isinstance(spec, BehavioralBank)
-        passed = survey.weights * spec.weight_range
+        passed = survey.weights.to(self.device) * spec.weight_range
         # A cell saturates at full transmission, which only the largest readings of a row can have reached.
         usable = passed.abs() < 0.95 * passed.abs().amax((0, 3), True).clamp(min=0.9)
         terms = torch.stack([controls, *_neighbours(controls), torch.ones_like(controls)], -1)
         kept = terms * usable[..., None]
-        normal = torch.einsum("s...a,s...b->...ab", kept, terms) + 1e-9 * torch.eye(4)
+        normal = torch.einsum("s...a,s...b->...ab", kept, terms) + 1e-9 * torch.eye(4, device=self.device)
         fitted = torch.linalg.solve(normal, (kept * passed[..., None]).sum(0))
-        gain, from_left, from_right, level = fitted.unbind(-1)
+        gain, from_left, from_right, level = fitted.cpu().unbind(-1)
         gain = gain.where(gain.abs() > 1e-6, 1e-6).where(self.live, 1)
 
         left, right = _neighbours(gain * self.live)

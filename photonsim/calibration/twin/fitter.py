@@ -21,13 +21,16 @@ class Plan(NamedTuple):
 
 
 class Fitter(ABC):
-    """`live` marks the cells whose modulator and detector work, shape (cores, outputs, inputs)."""
+    """`live` marks the cells whose modulator and detector work, shape (cores, outputs, inputs).
+
+    Twins and samples are on the host. The searches and the least squares run on `device`.
+    """
 
     quick: Plan  # of a recalibration
     drifting: str  # the deviation that temperature moves
 
-    def __init__(self, chip: Chip, live: Tensor) -> None:
-        self.chip, self.live = chip, live
+    def __init__(self, chip: Chip, live: Tensor, device: torch.device) -> None:
+        self.chip, self.live, self.device = chip, live, device
 
     @staticmethod
     @abstractmethod
@@ -96,4 +99,4 @@ class Fitter(ABC):
 
 
 def changed(twin: Die, deviations: dict[str, Tensor]) -> Die:
-    return replace(twin, deviations={**twin.deviations, **deviations})
+    return replace(twin, deviations={**twin.deviations, **{name: v.cpu() for name, v in deviations.items()}})

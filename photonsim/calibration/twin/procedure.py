@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from photonsim.calibration.twin import modulators
@@ -22,7 +23,7 @@ from photonsim.errors import InputError
 FITTERS: dict[str, type[Fitter]] = {"behavioral": CellFitter, "microring": RingFitter}
 
 
-def calibration(session: Session, chip: Chip) -> Calibration:
+def calibration(session: Session, chip: Chip, device: torch.device) -> Calibration:
     kind = FITTERS[chip.bank.kind]
     plan, scans = kind.plan(chip), modulators.scan_settings(chip)
     session.planned = scans + sum(plan)
@@ -34,7 +35,7 @@ def calibration(session: Session, chip: Chip) -> Calibration:
         "modulators", blind("modulators", scans), *modulators.scan_drive(chip, session.limits)
     )
     front, inputs, outputs, curve_error = modulators.fit_front(readings, chip)
-    fitter = kind(chip, inputs[:, None] & outputs[..., None])
+    fitter = kind(chip, inputs[:, None] & outputs[..., None], device)
     session.expect(max(float((r.lit_a.amax(0) - r.lit_a.amin(0)).max()) for r in readings))
 
     readings = session.read("survey", blind("survey", plan.survey), *weight_drive(front))
@@ -50,13 +51,13 @@ def calibration(session: Session, chip: Chip) -> Calibration:
     return replace(validated(session, fitter, twin, chip, plan.validation), modulator_error=curve_error)
 
 
-def recalibration(session: Session, previous: Die) -> Calibration:
+def recalibration(session: Session, previous: Die, device: torch.device) -> Calibration:
     """Only what temperature moves is fitted anew, and the amount of light."""
     chip, kind = previous.chip, FITTERS[previous.chip.bank.kind]
     twin, plan = replace(previous, chip=chip.without("drift"), time_s=0.0), kind.quick
     session.planned = sum(plan)
     wanted, first = session.programmed(twin, "survey", plan.survey)
-    fitter = kind(chip, _live(wanted, first))
+    fitter = kind(chip, _live(wanted, first), device)
     twin = fitter.touch_up(fitter.follow(twin, first), first, alone=False)
     working = session.programmed(twin, "working", plan.working)[1]
     for _ in range(3):

@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from photonsim.calibration.twin.fitter import changed
-from photonsim.chip.banks.microring import Microring
+from photonsim.chip.banks.microring import Microring, fused
 from photonsim.chip.die import Die
 from photonsim.kernels.rings import Rows
-from photonsim.kernels.rings_cpu import FusedRows
 
 # What is fitted for each ring, with a wide rms distance from the datasheet that only settles what the
 # readings leave open. The first four move its detuning; `heater.crosstalk` scales all the heat that it takes
@@ -29,8 +28,8 @@ _NUDGE = 0.004  # of a half-width, of the coupling, or in radians
 _VALUES_AT_ONCE = 1 << 22
 
 
-def bank_of(twin: Die) -> Microring:
-    bank = twin.bank(torch.empty(0, dtype=torch.float32))
+def bank_of(twin: Die, device: torch.device) -> Microring:
+    bank = twin.bank(torch.empty(0, dtype=torch.float32, device=device))
     assert isinstance(bank, Microring)
     return bank
 
@@ -59,14 +58,16 @@ class RowModel:
     """The weights of a twin under some controls, and under changes that leave other rows alone."""
 
     def __init__(self, twin: Die, controls: Tensor, shift: Tensor | float = 0.0) -> None:
-        """`shift` is a detuning beside that of the twin."""
-        bank = bank_of(twin)
+        """`shift` is a detuning beside that of the twin. It computes on the device of `controls`."""
+        bank = bank_of(twin, controls.device)
         self.spec, self.rows, heaters = bank.spec, bank.rows, bank.heaters
         self.detuning = bank.detuning(controls) + shift
-        self.gain = (1 + twin.deviations["detector.responsivity"][..., None].float()) / self.spec.weight_range
+        self.gain = (
+            1 + twin.deviations["detector.responsivity"][..., None].to(controls)
+        ) / self.spec.weight_range
         heat = heaters.heat(controls)
         taken = heaters.shifts(controls) - heat * heaters.strength
-        scale = 1 + twin.deviations["heater.crosstalk"][:, 0].view_as(self.rows.coupling).float()
+        scale = 1 + twin.deviations["heater.crosstalk"][:, 0].reshape(self.rows.coupling.shape).to(controls)
         self.levers = torch.stack(  # what each of the first four parameters does to the detuning
             [
                 torch.full_like(heat, self.spec.detuning_per_nm),
@@ -80,7 +81,7 @@ class RowModel:
     def weights(self, detuning: Tensor | None = None, **changes: Tensor) -> Tensor:
         """With another detuning, or other fields of `Rows`."""
         rows = self.rows._replace(**changes)  # type: ignore[arg-type]
-        return FusedRows(rows).respond(self.detuning if detuning is None else detuning.float())[0] * self.gain
+        return fused(rows).respond(self.detuning if detuning is None else detuning.float())[0] * self.gain
 
     def movement(self) -> Tensor:
         """The quadratic form of a step that sums each ring's mean squared move, in half-widths."""
@@ -114,15 +115,15 @@ class RowModel:
         """JᵀWJ and JᵀWr of each row, where W is `trust`."""
         _, cores, outputs, inputs = residual.shape
         count = len(PRIORS) * inputs + 1
-        matrix = torch.zeros(cores * outputs, count + 1, count + 1, dtype=torch.float64)
+        matrix = residual.new_zeros(cores * outputs, count + 1, count + 1, dtype=torch.float64)
         nudge = _NUDGE * float(self.rows.half_width.mean())
-        fused, units = FusedRows(self.rows), torch.eye(inputs).float()
-        others = [FusedRows(rows) for rows in self._nudged()]
+        own, units = fused(self.rows), torch.eye(inputs).to(self.detuning)
+        others = [fused(rows) for rows in self._nudged()]
         at_once = max(16, _VALUES_AT_ONCE // (residual[0].numel() * count) // 16 * 16)
-        for part in torch.arange(len(residual)).split(at_once):
+        for part in torch.arange(len(residual), device=residual.device).split(at_once):
             detuning, root = self.detuning[part], trust[part].sqrt()
-            base = fused.respond(detuning)[0]
-            moved = [fused.respond(detuning + nudge * unit)[0] for unit in units]
+            base = own.respond(detuning)[0]
+            moved = [own.respond(detuning + nudge * unit)[0] for unit in units]
             slopes = torch.stack([*moved, *(other.respond(detuning)[0] for other in others)])
             slopes = (slopes - base) * (self.gain * root)
             levers = self.levers[part].permute(3, 4, 0, 1, 2)[..., None] / nudge
@@ -140,7 +141,7 @@ class RowModel:
         return matrix[..., :-1, :-1], matrix[..., :-1, -1]
 
     def _nudged(self) -> list[Rows]:
-        rows, units = self.rows, _NUDGE * torch.eye(self.rows.rings)
+        rows, units = self.rows, _NUDGE * torch.eye(self.rows.rings).to(self.detuning)
         return [
             *(rows._replace(coupling=rows.coupling + self.spec.coupling * unit) for unit in units),
             *(rows._replace(bus_phase=rows.bus_phase + unit[:-1]) for unit in units[:-1]),

@@ -29,7 +29,7 @@ def bus_phases(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Di
     buses = torch.eye(phases.shape[-1])
     moves = [turns[:, None] * move for move in (*buses, *(buses[1:] - buses[:-1]))]
     moves.append(torch.tensor([0, -1, 1, -2, 2])[:, None] * (2 * math.pi) * buses.mean(0))
-    for options in moves:
+    for options in (move.to(phases.device) for move in moves):
         costs = [misfit(model.weights(bus_phase=phases + option), weights, live) for option in options]
         phases += options[torch.stack(costs).argmin(0)]
     return changed(twin, {"bus.phase_rad": phases.double()})
@@ -37,8 +37,9 @@ def bus_phases(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Di
 
 def dead_rings(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Die:
     """A ring with a dead heater shows only by its tail, and as its neighbours' heat moves it."""
-    dead, resonance_nm = twin.deviations["heater.dead"] > 0, twin.deviations["ring.resonance_nm"].clone()
-    controls, weights, shifts = controls[:256], weights[:256], _shifts(twin)
+    dead = twin.deviations["heater.dead"].to(controls.device) > 0
+    resonance_nm = twin.deviations["ring.resonance_nm"].to(controls.device, copy=True)
+    controls, weights, shifts = controls[:256], weights[:256], _shifts(twin, controls.device)
     for rank in range(1, int(dead.sum(-1).max()) + 1):
         chosen = dead & (dead.cumsum(-1) == rank)  # at most one in each row
         model = RowModel(changed(twin, {"ring.resonance_nm": resonance_nm}), controls)
@@ -52,13 +53,13 @@ def dead_rings(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Di
 
 def warming_nm(twin: Die, controls: Tensor, weights: Tensor, live: Tensor) -> Tensor:
     """The shift of all the rings of each core that fits best, shape (cores, 1, 1)."""
-    model, shifts = RowModel(twin, controls), _shifts(twin)
+    model, shifts = RowModel(twin, controls), _shifts(twin, controls.device)
     costs = [misfit(model.weights(model.detuning + shift), weights, live).sum(-1) for shift in shifts]
-    return shifts[torch.stack(costs).argmin(0)].view(-1, 1, 1) / model.spec.detuning_per_nm
+    return shifts[torch.stack(costs).argmin(0)].cpu().view(-1, 1, 1) / model.spec.detuning_per_nm
 
 
-def _shifts(twin: Die) -> Tensor:
+def _shifts(twin: Die, device: torch.device) -> Tensor:
     """Detunings as far as a ring is looked for, an eighth of a linewidth apart."""
-    bank = bank_of(twin)
+    bank = bank_of(twin, device)
     reach = reach_nm(bank) * bank.spec.detuning_per_nm
-    return torch.arange(-reach, reach, float(bank.rows.half_width.mean()) / 4)
+    return torch.arange(-reach, reach, float(bank.rows.half_width.mean()) / 4, device=device)

@@ -21,7 +21,7 @@ _NONLINEARITIES = (0.0, 0.2, 0.5)
 
 
 class Found(NamedTuple):
-    """Each has the shape (cores, outputs, inputs)."""
+    """Each has the shape (cores, outputs, inputs), and is on the host."""
 
     resonance_nm: Tensor  # as deviations from the datasheet
     efficiency: Tensor
@@ -45,11 +45,15 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
     scores = (weights - weights.mean(0)) / weights.std(0).clamp(min=1e-3)
 
     reach, widest = reach_nm(nominal) * spec.detuning_per_nm, math.log(_EFFICIENCY_FACTOR)
-    resonance, efficiency, nonlinearity = torch.cartesian_prod(
-        torch.arange(-reach, reach, step),
-        torch.arange(-widest, widest, 2 / bins).exp(),
-        torch.tensor(_NONLINEARITIES),
-    ).unbind(-1)
+    resonance, efficiency, nonlinearity = (
+        torch.cartesian_prod(
+            torch.arange(-reach, reach, step),
+            torch.arange(-widest, widest, 2 / bins).exp(),
+            torch.tensor(_NONLINEARITIES),
+        )
+        .to(controls.device)
+        .unbind(-1)
+    )
     cold = resonance - spec.cold_offset_nm * spec.detuning_per_nm
     usual = max(2 * spec.resonance_spread_nm * spec.detuning_per_nm, rows.spacing / 4)
     doubt = (resonance / usual).square().log1p() + (efficiency.log() / 0.2).square().log1p() + nonlinearity
@@ -63,7 +67,7 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
     found, places = [], {apart: passing(apart) for apart in range(1 - spec.inputs, spec.inputs)}
     for ring in range(spec.inputs):
         peaks = pad(_matched(shifts[..., ring], scores, bins), (0, 0, 0, 1))  # (channels, bins + 1, rows)
-        total, clearest = torch.zeros(2, len(cold), peaks.shape[-1])
+        total, clearest = peaks.new_zeros(2, len(cold), peaks.shape[-1])
         for channel, peak in enumerate(peaks):
             if (place := places[channel - ring]) is not None:
                 seen = peak[place]
@@ -80,7 +84,7 @@ def search(nominal: Microring, controls: Tensor, weights: Tensor) -> Found:
             ]
         )
     return Found(
-        *(torch.stack(part, -1).view(controls.shape[1:]).double() for part in zip(*found, strict=True))
+        *(torch.stack(part, -1).view(controls.shape[1:]).cpu().double() for part in zip(*found, strict=True))
     )
 
 

@@ -16,15 +16,15 @@ _LENGTHS = (0.0, 0.1, 0.4, 1.0, 1.5)  # of a step, from which each row takes its
 
 def gauss_newton(twin: Die, model: RowModel, weights: Tensor, trust: Tensor, stages: list[int]) -> Die:
     """`stages` are the numbers of settings that share a noise level, which each row's residual gives."""
-    now, residual = parameters(twin), (weights - model.weights()) * (trust > 0)
+    now, residual = parameters(twin).to(weights.device), (weights - model.weights()) * (trust > 0)
     variance = torch.cat(
         [part.square().mean((0, 3), True).expand(len(part), -1, -1, 1) for part in residual.split(stages)]
     ).clamp(min=1e-10)
     widths = [*(width for width in PRIORS.values() for _ in range(weights.shape[-1])), 10.0]
-    prior = torch.tensor(widths, dtype=torch.float64).expand_as(now).clone()
+    prior = torch.tensor(widths, dtype=torch.float64).expand(now.shape).clone()
     # A ring with a dead heater may be out of sight of every channel, and then stays near its design.
     prior[..., : weights.shape[-1]][twin.deviations["heater.dead"] > 0] = _UNSEEN_NM
-    prior = prior**-2
+    prior = prior.to(now.device) ** -2
     matrix, gradient = model.normal_equations(residual, trust / (variance + (residual / _OUTLIER).square()))
     step = torch.linalg.solve(
         matrix + prior.diag_embed() + _DAMPING * model.movement(), gradient - prior * now

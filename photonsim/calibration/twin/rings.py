@@ -39,8 +39,9 @@ class RingFitter(Fitter):
         return (least**2 + (greatest**2 - least**2) * share).sqrt()  # even in power
 
     def find(self, twin: Die, survey: Samples) -> Die:
-        controls, weights = survey.controls.float(), survey.weights.float() * self.live
-        found = ring_search.search(bank_of(twin), controls, weights)
+        controls, weights, live = self._on_device(survey)
+        weights = weights * live
+        found = ring_search.search(bank_of(twin, self.device), controls, weights)
         alive = found.significance > _SIGNIFICANT
         upside_down = weights.mean() > 0 and alive.float().mean() < 0.5
         if upside_down or not alive.any():
@@ -50,9 +51,10 @@ class RingFitter(Fitter):
             )
         dead = (~alive & self.live.any(-1, keepdim=True)).double()
         if dead.any():  # they warm no neighbours
-            found = ring_search.search(bank_of(changed(twin, {"heater.dead": dead})), controls, weights)
+            bank = bank_of(changed(twin, {"heater.dead": dead}), self.device)
+            found = ring_search.search(bank, controls, weights)
         # Between its rings a row passes nearly all of the light to the negative diode.
-        floor = weights.where(self.live, torch.nan).movedim(0, 2).flatten(2).nanquantile(0.1, -1)
+        floor = weights.where(live, torch.nan).movedim(0, 2).flatten(2).nanquantile(0.1, -1)
         start = {
             "ring.resonance_nm": found.resonance_nm * alive,
             "heater.efficiency": found.efficiency * alive,
@@ -62,8 +64,8 @@ class RingFitter(Fitter):
         }
         twin, misfit = changed(twin, start), torch.tensor(math.inf)
         for _ in range(_MOST_ROUNDS):
-            twin = scans.bus_phases(twin, controls, weights, self.live)
-            twin = scans.dead_rings(twin, controls, weights, self.live)
+            twin = scans.bus_phases(twin, controls, weights, live)
+            twin = scans.dead_rings(twin, controls, weights, live)
             before, (twin, misfit) = misfit, self._polished(twin, controls, weights)
             if (misfit >= 0.9 * before).all():
                 break
@@ -79,31 +81,37 @@ class RingFitter(Fitter):
                 misfit = tried.where(better, misfit)
         return twin
 
+    def _on_device(self, *stages: Samples) -> tuple[Tensor, Tensor, Tensor]:
+        """Their controls and weights in float32, and `live`."""
+        controls, weights = torch.cat([s.controls for s in stages]), torch.cat([s.weights for s in stages])
+        return controls.float().to(self.device), weights.float().to(self.device), self.live.to(self.device)
+
     def _polished(self, twin: Die, controls: Tensor, weights: Tensor) -> tuple[Die, Tensor]:
         """The twin after a few steps, and the misfit of each row."""
-        trust = self.live.expand_as(weights).float()
+        live = self.live.to(self.device)
+        trust = live.expand_as(weights).float()
         for _ in range(3):
             twin = gauss_newton(twin, RowModel(twin, controls), weights, trust, [len(controls)])
-        return twin, scans.misfit(RowModel(twin, controls).weights(), weights, self.live)
+        return twin, scans.misfit(RowModel(twin, controls).weights(), weights, live).cpu()
 
     def refine(self, twin: Die, survey: Samples, working: Samples) -> Die:
-        controls = torch.cat([survey.controls, working.controls]).float()
-        weights = torch.cat([survey.weights, working.weights]).float()
+        controls, weights, live = self._on_device(survey, working)
         stages = [len(survey.controls), len(working.controls)]
         # The survey separates what the working range cannot, but must not pull the twin away from it.
-        trust = self.live.expand_as(weights).float()
+        trust = live.expand_as(weights).float()
         trust[: stages[0]] *= 0.1
         wander = torch.zeros_like(weights[..., :1, :1])
         for _ in range(5):  # the twin is of the die at its last temperature, and `wander` the way there
             wander += self._wander(RowModel(twin, controls, wander), weights)
             last = wander[-stages[1] // 16 :].mean(0)
-            twin, wander = self.moved(twin, last / bank_of(twin).spec.detuning_per_nm), wander - last
+            last_nm = last.cpu() / bank_of(twin, self.device).spec.detuning_per_nm
+            twin, wander = self.moved(twin, last_nm), wander - last
             twin = gauss_newton(twin, RowModel(twin, controls, wander), weights, trust, stages)
         wandered = RowModel(twin, controls, wander).weights() - RowModel(twin, controls).weights()
-        return self.touch_up(twin, working._replace(halves=working.halves - wandered[stages[0] :]))
+        return self.touch_up(twin, working._replace(halves=working.halves - wandered[stages[0] :].cpu()))
 
     def follow(self, twin: Die, samples: Samples) -> Die:
-        return self.moved(twin, scans.warming_nm(twin, samples.controls.float(), samples.weights, self.live))
+        return self.moved(twin, scans.warming_nm(twin, *self._on_device(samples)))
 
     def dead(self, twin: Die) -> Tensor:
         return twin.deviations["heater.dead"] > 0
@@ -119,9 +127,9 @@ class RingFitter(Fitter):
     def _wander(self, model: RowModel, weights: Tensor) -> Tensor:
         """The detuning that the rings of a core have in common, in each short run of settings."""
         now, nudge = model.weights(), 0.01 * float(model.rows.half_width.mean())
-        slope = (model.weights(model.detuning + nudge) - now) / nudge * self.live
+        slope = (model.weights(model.detuning + nudge) - now) / nudge * self.live.to(self.device)
         length = max(1, _WEIGHTS_PER_RUN // weights[0, 0].numel())
-        run = torch.arange(len(weights)).flip(0) // length
+        run = torch.arange(len(weights), device=self.device).flip(0) // length
         pull, information = (
             torch.zeros_like(weights[..., :1, :1]).index_add_(0, run, part.sum((2, 3), True))[run]
             for part in (slope * (weights - now), slope.square())

@@ -26,8 +26,11 @@ class Bank(ABC):
     jitters = False  # whether two loadings of the same controls differ
 
     @abstractmethod
-    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
-        """`chip` has its disabled impairments made harmless; `deviations` set the dtype and the device."""
+    def __init__(
+        self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
+    ) -> None:
+        """`chip` has its disabled impairments made harmless. `deviations` set the dtype, and may be on the
+        host, which should not wait for `device`."""
 
     @staticmethod
     @abstractmethod

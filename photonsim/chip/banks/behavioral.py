@@ -16,6 +16,7 @@ from photonsim.chip.parts import BehavioralBank
 from photonsim.chip.variation import Variation
 from photonsim.devices.converter import adc_steps
 from photonsim.kernels import cells, threads
+from photonsim.kernels.scalars import uploaded
 from photonsim.kernels.simd import Floats
 
 
@@ -27,17 +28,21 @@ def _spec(chip: Chip) -> BehavioralBank:
 class Behavioral(Bank):
     perfectible = True
 
-    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
+    def __init__(
+        self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
+    ) -> None:
         self.spec = spec = _spec(chip)
         self.steps = adc_steps(spec.bits) - 1 if spec.bits else 0  # on either side of 0; one code is unused
         self.jitters = bool(spec.programming_noise)
-        self.gain = 1 + deviations["cell.gain"]
-        self.offset = (deviations["cell.offset"] + spec.drift_per_k * warming_k) * spec.weight_range
+        gain = 1 + deviations["cell.gain"]
+        offset = (deviations["cell.offset"] + spec.drift_per_k * warming_k) * spec.weight_range
         crosstalk = (spec.crosstalk * (1 + deviations["cell.crosstalk"])).clamp(0, 0.45)
         # A tile is handled as one flat run of cells, with no leak between the end of a row and the next.
         column = torch.arange(spec.inputs, device=crosstalk.device)
-        self.from_left = (crosstalk * (column > 0)).flatten(1)
-        self.from_right = (crosstalk * (column < spec.inputs - 1)).flatten(1)
+        leaks = (crosstalk * (column > 0)).flatten(1), (crosstalk * (column < spec.inputs - 1)).flatten(1)
+        self.gain, self.offset, self.from_left, self.from_right = (
+            uploaded(figure, device) for figure in (gain, offset, *leaks)
+        )
         # Each round of `solve` shrinks its error by twice the crosstalk; stop well under a control's step.
         shrink, precision = 2 * float(crosstalk.max()), 2.0 ** -((spec.bits or 21) + 2)
         self.rounds = max(1, math.ceil(math.log(precision) / math.log(shrink)) - 1) if shrink else 0

@@ -10,6 +10,7 @@ from torch import Tensor
 from photonsim.chip.ring_parts import MicroringBank
 from photonsim.devices import converter, heater
 from photonsim.kernels.mixing import Mixing
+from photonsim.kernels.scalars import uploaded
 
 
 class Heaters:
@@ -24,7 +25,8 @@ class Heaters:
         self.reach = self.strength * (1 + self.nonlinearity)
         rings = torch.arange(spec.outputs * spec.inputs, device=self.reach.device)
         row, column = rings // spec.inputs, rings % spec.inputs
-        apart = torch.from_numpy(spec.crosstalk_at(*np.ogrid[: spec.outputs, : spec.inputs])).to(self.reach)
+        apart = torch.from_numpy(spec.crosstalk_at(*np.ogrid[: spec.outputs, : spec.inputs]))
+        apart = uploaded(apart, self.reach.device, self.reach.dtype)
         regular = apart[abs(row[:, None] - row), abs(column[:, None] - column)]
         self.spread = Mixing(regular * (1 + deviations["heater.crosstalk"]).clamp(min=0))
 
@@ -33,7 +35,7 @@ class Heaters:
         """The inverse of `spread`."""
         leak = self.spread.leak.detach().double()
         eye = torch.eye(leak.shape[-1], dtype=leak.dtype, device=leak.device)
-        inverses = [torch.linalg.inv(eye + core) - eye for core in leak]
+        inverses = [torch.linalg.inv_ex(eye + core, check_errors=leak.is_cpu)[0] - eye for core in leak]
         return Mixing(torch.stack(inverses).to(self.reach.dtype))
 
     def heat(self, controls: Tensor) -> Tensor:

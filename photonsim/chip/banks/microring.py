@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
@@ -15,9 +15,13 @@ from photonsim.chip.ring_parts import MicroringBank
 from photonsim.chip.variation import Variation
 from photonsim.devices import converter
 from photonsim.devices.units import LIGHT_SPEED_M_PER_S
-from photonsim.kernels.mixing import fusable
+from photonsim.kernels import gpu
 from photonsim.kernels.rings import Rows
 from photonsim.kernels.rings_cpu import FusedRows
+from photonsim.kernels.scalars import uploaded
+
+if TYPE_CHECKING:
+    from photonsim.kernels.gpu.rings import GpuRows
 
 _MAX_REPAIRS = 12  # rounds in which rings work around those whose heaters are at a limit
 
@@ -31,11 +35,30 @@ def _sides(detuning: Tensor) -> Tensor:
     return (detuning > 0).to(detuning.dtype) * 2 - 1
 
 
+def fused(rows: Rows) -> "Rows | FusedRows | GpuRows":
+    """The quickest form of these rows that gives no gradients."""
+    if rows.coupling.dtype != torch.float32:
+        return rows
+    if gpu.serves(rows.coupling.device):
+        from photonsim.kernels.gpu.rings import GpuRows
+
+        return GpuRows(rows)
+    return FusedRows(rows) if rows.coupling.is_cpu else rows
+
+
+def _to_work_on(wanted: Tensor) -> Tensor | slice | None:
+    """The turns that are `wanted`, if any are. A GPU's kernels take all, so that the host need not ask."""
+    return slice(None) if gpu.serves(wanted.device) else wanted if wanted.any() else None
+
+
 class Microring(Bank):
     """Differentiable in the controls and in every deviation."""
 
-    def __init__(self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float) -> None:
+    def __init__(
+        self, chip: Chip, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
+    ) -> None:
         self.spec = spec = _spec(chip)
+        deviations = {name: uploaded(values, device) for name, values in deviations.items()}
         self.heaters, self.warming_k = Heaters(spec, deviations), warming_k
         self.resonance_nm = deviations["ring.resonance_nm"] - spec.cold_offset_nm
         bus_delay_ns = 2 * spec.pitch_um * spec.group_index * 1e3 / LIGHT_SPEED_M_PER_S
@@ -48,7 +71,7 @@ class Microring(Bank):
             spacing=math.pi * spec.channel_spacing_ghz / spec.fsr_ghz,
             bus_spacing=2 * math.pi * spec.channel_spacing_ghz * bus_delay_ns,
         )
-        self._fused = FusedRows(self.rows) if fusable(self.resonance_nm.detach()) else None
+        self._fused = fused(self.rows)
 
     def warmed(self, warming_k: float) -> Self:
         bank = copy.copy(self)
@@ -136,15 +159,18 @@ class Microring(Bank):
         turns, held = torch.arange(len(weight), device=weight.device), None
         excess = own.sub_(possible)
         for _ in range(_MAX_REPAIRS):
-            if not (stuck := excess.abs().flatten(1).amax(1) > tolerance * width).any():
+            stuck = excess.abs().flatten(1).amax(1) > tolerance * width
+            if (some := _to_work_on(stuck)) is None:
                 break
-            turns, excess = turns[stuck], excess[stuck]
-            held = excess != 0 if held is None else held[stuck] | (excess != 0)
-            detuning = detuning[stuck]
-            detuning = rows.tune(weight[turns], detuning - excess, _sides(detuning) * ~held, tolerance)
+            turns, excess, detuning = turns[some], excess[some], detuning[some]
+            stuck = stuck[some].view(-1, 1, 1, 1)
+            held = excess != 0 if held is None else held[some] | (excess != 0)
+            detuning = rows.tune(
+                weight[turns], detuning - excess, _sides(detuning) * (stuck & ~held), tolerance
+            )
             own = heaters.unspread(detuning - unheated)
-            possible[turns] = heaters.within_reach(own)
-            excess = own - possible[turns]
+            possible[turns] = reached = heaters.within_reach(own).where(stuck, possible[turns])
+            excess = (own - reached) * stuck
         return heaters.controls_for(possible)
 
     def _cross_over(self, detuning: Tensor, weight: Tensor, tolerance: float) -> None:
@@ -153,18 +179,18 @@ class Microring(Bank):
         There its own drop adds to that of the other rings; across the resonance it has the opposite sign.
         """
         rows, farthest = self._rows_for(weight), self.rows.spacing / 2
-        if not (turns := detuning.flatten(1).amin(1) < -0.999 * farthest).any():
+        at_the_end = detuning.flatten(1).amin(1) < -0.999 * farthest
+        if (turns := _to_work_on(at_the_end)) is None:
             return
         weight, blue = weight[turns], detuning[turns]
         crossing = (blue < -0.999 * farthest) & (self.unheated + self.heaters.reach > farthest)
         start = torch.where(crossing, -self.rows.guess(weight), blue)
         red = rows.tune(weight, start, _sides(start), tolerance)
         blue_error, red_error = ((rows.respond(d)[0] - weight).abs().sum(-1, True) for d in (blue, red))
-        detuning[turns] = torch.where(red_error < blue_error / 2, red, blue)
+        better = (red_error < blue_error / 2) & at_the_end[turns].view(-1, 1, 1, 1)
+        detuning[turns] = torch.where(better, red, blue)
 
-    def _rows_for(self, cells: Tensor) -> Rows | FusedRows:
-        return (
-            self._fused
-            if self._fused and fusable(cells, self.rows.coupling, self.rows.bus_phase)
-            else self.rows
-        )
+    def _rows_for(self, cells: Tensor) -> "Rows | FusedRows | GpuRows":
+        tensors = cells, self.rows.coupling, self.rows.bus_phase
+        with_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+        return self.rows if with_gradients or cells.dtype != torch.float32 else self._fused

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
 from photonsim.kernels import streams
+from photonsim.kernels.placement import device_of, plain_convolutions
 from photonsim.network import reconnect
 from photonsim.network.interception import Interceptor, runtime_of
 from photonsim.network.runtime import Runtime
@@ -69,7 +70,7 @@ def _run(
 ) -> Pass:
     scores: list[float] = []  # small arrays between the large ones would keep the heap from shrinking
     kept = []
-    with torch.no_grad():
+    with torch.no_grad(), plain_convolutions(device_of(model)):
         for batch in batches:
             args, kwargs = batch.inputs.suited_to(model)
             try:

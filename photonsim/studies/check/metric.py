@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from photonsim.errors import InputError
+from photonsim.kernels.placement import CPU
 
 Values = NDArray[np.float64]
 Scorer = Callable[[Any, Tensor], Any]
@@ -49,6 +50,7 @@ class Metric:
     function: Scorer
     higher_is_better: bool
     tolerance: float
+    device: torch.device = CPU  # where the user's model was, and so where the user's metric expects outputs
 
     @classmethod
     def of(cls, function: Scorer | None, higher_is_better: bool | None, tolerance: float | None) -> "Metric":
@@ -77,6 +79,8 @@ class Metric:
 
     def scores(self, outputs: Any, labels: Tensor) -> Values:
         """One for each sample."""
+        if not self.is_accuracy and main_output(outputs).device != self.device:
+            outputs = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), outputs)
         labels = labels.to(main_output(outputs).device)
         try:
             scores = torch.as_tensor(self.function(outputs, labels))

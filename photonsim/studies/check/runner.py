@@ -14,7 +14,8 @@ from photonsim import network
 from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
-from photonsim.network.compile import Filter
+from photonsim.kernels.placement import Device, chosen, device_of
+from photonsim.network.compile import Filter, copied_model
 from photonsim.network.interception import runtime_of
 from photonsim.studies.check.advice import advice, impairment_costs, layer_costs
 from photonsim.studies.check.batches import Spool, blocks, checked_batches
@@ -49,6 +50,7 @@ def check(
     seed: int = 0,
     jobs: int | None = None,
     ray: str | None = None,
+    device: Device = "auto",
     on_progress: Callable[[int, int], None] | None = None,
 ) -> CheckResult:
     """Whether a trained model holds its accuracy on a chip, and what would help. `model` is left as it was.
@@ -65,11 +67,19 @@ def check(
         digital: modules to keep off the chip, as in `compile`.
         jobs: worker processes for the dies. By default they run in this process, or on all of `ray`.
         ray: the `HOST:PORT` of a Ray cluster for the dies.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. `"auto"` takes a GPU, the model's if it has one;
+            with `ray` it is the CPU.
     """
     scoring = Metric.of(metric, higher_is_better, tolerance)
     check_model(model)
     _check_plan(chip, required_yield, dies=dies, paired_dies=paired_dies, paired_samples=paired_samples)
     check_workers(jobs, ray)
+    home = device_of(model)
+    on = home if device == "auto" and home.type == "cuda" and ray is None else chosen(device, ray)
+    scoring = replace(scoring, device=home if ray is None else on)
+    if on != home:
+        with torch.inference_mode(False):
+            model = copied_model(model).to(on)
     one_die, datasheet = isinstance(chip, Die), chip.chip if isinstance(chip, Die) else chip
     seeds = range(seed, seed + (1 if one_die else dies))
 

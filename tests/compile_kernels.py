@@ -1,0 +1,70 @@
+"""Compiles the Triton kernels as photonsim would launch them, with no GPU, and prints what each takes.
+
+python tests/compile_kernels.py FOLDER
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from photonsim.kernels import gpu
+from photonsim.kernels.gpu import passes
+from photonsim.kernels.gpu.rings import GpuRows
+from photonsim.kernels.job import Optics, Scaling, Windows
+from photonsim.kernels.rings import Rows
+
+SHARED_BYTES = 99 * 1024  # the least that a program may have, on any GPU from sm_80 on
+
+
+class Driver:
+    capability = 90
+
+    def get_current_device(self):
+        return self.capability
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.capability, 32)
+
+
+def compile_only(kernel, programs, *args, **options):
+    compiled = kernel.warmup(*args, grid=(programs,), **options)
+    (file := Path(sys.argv[1]) / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file], text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    shared = compiled.metadata.shared
+    print(f"sm_{Driver.capability} {compiled.name} {registers} registers, {stack} B stack, {shared} B shared")
+    assert shared <= SHARED_BYTES
+    assert stack <= (32 if compiled.name == "solve_or_respond" else 0)  # the sine keeps a table there
+    if compiled.name != "solve_or_respond":  # the interpreter keeps a NaN whichever maximum is asked for
+        assert "max.f32" not in compiled.asm["ptx"]
+
+
+def multiply(height, width, places, adc_bits, outputs=256):
+    blocks = (1, -(-outputs // height), 2, height)
+    windows = Windows(torch.zeros(4, 2 * width + places), torch.arange(places), torch.arange(2 * width)[None])
+    tiles, shot, idle = torch.zeros(*blocks, width), torch.zeros(blocks), torch.zeros(*blocks[:2], height)
+    optics = Optics(tiles, shot, idle, 0.0, torch.zeros(1, width, 256), 1e-3, 1e-5, True)
+    scaling = Scaling(1.0, True, 8, adc_bits, 2.5, torch.ones(1, outputs), torch.ones(1, outputs))
+    passes.multiply(windows, optics, scaling, False, 1)
+
+
+if __name__ == "__main__":
+    triton.runtime.driver.set_active(Driver())
+    gpu.launch = compile_only
+    cells = torch.zeros(2, 1, 16, 16)
+    rows = GpuRows(Rows(cells[0] + 0.02, cells[0, ..., 1:], 0.99, 0.99, 0.99, 0.2, 0.3))
+    multiply(16, 16, places=1, adc_bits=8)
+    multiply(64, 64, places=9, adc_bits=8)
+    rows.tune(cells, cells, None, 1e-4)
+    Driver.capability = 80
+    multiply(5, 7, places=9, adc_bits=24, outputs=1)
+    multiply(128, 128, places=1, adc_bits=None)
+    rows.respond(cells)

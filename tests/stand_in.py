@@ -1,0 +1,180 @@
+"""A stand-in for a GPU, to find what would go wrong on one.
+
+Its tensors say that they are on the `meta` device, and hold real values on the host. As on CUDA, they refuse
+to mix with the host's tensors or to become arrays, and they draw from a generator of their own. Each thing
+that would make the host wait for a GPU is noted in `waits`.
+"""
+
+import sys
+import traceback
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from photonsim.kernels import gpu, placement
+
+DEVICE = torch.device("meta")
+aten = torch.ops.aten
+_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_ANSWERING = {
+    *(aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.allclose),
+    *(aten._linalg_check_errors, aten.nonzero, aten.masked_select, aten._unique2, aten.bincount),
+}
+
+
+class OnDevice(Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, values):
+        tensor = Tensor._make_wrapper_subclass(
+            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=DEVICE
+        )
+        tensor.held = values
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        raise AssertionError("a tensor has outlived its stand-in device")
+
+    def __repr__(self):
+        return f"OnDevice({self.held!r})"
+
+    def __deepcopy__(self, memo):
+        copy = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
+        return torch.nn.Parameter(copy, self.requires_grad) if isinstance(self, torch.nn.Parameter) else copy
+
+    def __reduce_ex__(self, protocol):
+        """As if it were loaded with `map_location="cpu"`."""
+        return self.detach().cpu().__reduce_ex__(protocol)
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def __format__(self, spec):
+        return format(self.cpu(), spec)
+
+
+def _values(tree):
+    return tree_map_only(OnDevice, lambda tensor: tensor.held, tree)
+
+
+class StandIn(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.waits, self.operations, self.generator = [], 0, torch.Generator()
+
+    def _wait(self, what):
+        ours = [frame for frame in traceback.extract_stack() if "photonsim" in frame.filename]
+        self.waits.append(f"{what} at {ours[-1].filename}:{ours[-1].lineno}" if ours else str(what))
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs, kind = kwargs or {}, func.overloadpacket
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        given = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, OnDevice)}
+        target = kwargs.get("device")
+        if not given and target != DEVICE:
+            return func(*args, **kwargs)
+        self.operations += 1
+        self._check(func, args, kwargs, [tensor for tensor in tensors if not isinstance(tensor, OnDevice)])
+        if target is not None:
+            kwargs = kwargs | {"device": placement.CPU}
+        with self._own_generator(torch.Tag.nondeterministic_seeded in func.tags):
+            result = func(*_values(args), **_values(kwargs))
+        if torch.Tag.inplace_view in func.tags:
+            with no_dispatch():
+                func(*args, **kwargs)
+        if target == placement.CPU or (kind is aten.copy_ and not isinstance(args[0], OnDevice)):
+            return result
+        same = given if func._schema.is_mutable else {}
+        if func.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference():
+            with torch.inference_mode(False):
+                return tree_map_only(Tensor, OnDevice, result)
+        return tree_map_only(Tensor, lambda t: same[id(t)] if id(t) in same else OnDevice(t), result)
+
+    def _check(self, func, args, kwargs, on_host):
+        kind = func.overloadpacket
+        if kind in (aten._to_copy, aten.copy_):
+            source = args[kind is aten.copy_]
+            target = args[0].device if kind is aten.copy_ else kwargs.get("device", source.device)
+            queued = target == DEVICE and (kwargs.get("non_blocking") or args[2:] == (True,))
+            if source.device != target and not queued:
+                self._wait("a copy")
+        elif kind in _INDEXING and isinstance(args[0], OnDevice):
+            if any(i is not None and (i.is_cpu or i.dtype == torch.bool) for i in args[1]):
+                self._wait("indexing")
+            assert all(not t.ndim or t.dtype in (torch.int64, torch.bool) for t in on_host), f"{func} mixes"
+        elif kwargs.get("device") is None:
+            written = func._schema.is_mutable and isinstance(args[0], Tensor) and args[0].is_cpu
+            if any(t.ndim for t in on_host) or written or kind in _INDEXING:
+                raise RuntimeError(f"Expected all tensors to be on the same device, in {func}")
+        if kwargs.get("generator") is not None:
+            raise RuntimeError(f"Expected a generator of the device, in {func}")
+        if kind in _ANSWERING:
+            self._wait(func)
+
+    @contextmanager
+    def _own_generator(self, draws):
+        def swap():
+            ours, hosts = self.generator.get_state(), torch.get_rng_state()
+            torch.set_rng_state(ours)
+            self.generator.set_state(hosts)
+
+        if draws:
+            swap()
+        yield
+        if draws:
+            swap()
+
+
+class _Literals(TorchFunctionMode):
+    """Torch drops the values of a literal that is made on `meta`."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
+            device = kwargs.get("device", args[0].device if func is Tensor.new_tensor else None)
+            if device is not None and torch.device(device) == DEVICE:
+                return func(*args, **kwargs | {"device": "cpu"}).to(DEVICE)
+        return func(*args, **kwargs)
+
+
+def on_the_host(function):
+    """`function` on the values themselves, as a kernel sees them. Its results are on the device."""
+
+    def call(*args, **kwargs):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        assert all(isinstance(tensor, OnDevice) for tensor in tensors), "a kernel is given the host's memory"
+        with _disable_current_modes():
+            result = function(*_values(args), **_values(kwargs))
+        return tree_map_only(Tensor, OnDevice, result)
+
+    return call
+
+
+@contextmanager
+def standing_in(monkeypatch):
+    """While it lasts, `auto` is the stand-in, and Triton's interpreter runs its kernels."""
+    stand_in, autocast = StandIn(), torch.autocast
+    chosen, generators = placement.chosen, placement.generators
+    replacements = {
+        chosen: lambda device, ray=None: DEVICE if device in ("auto", DEVICE) else chosen(device, ray),
+        generators: lambda device: generators(device) + [stand_in.generator] * (device == DEVICE),
+    }
+    for name, module in list(sys.modules.items()):
+        for function, replacement in replacements.items():
+            if name.startswith("photonsim.") and vars(module).get(function.__name__) is function:
+                monkeypatch.setattr(module, function.__name__, replacement)
+    monkeypatch.setattr(gpu, "serves", lambda device: device == DEVICE)
+    monkeypatch.setattr(gpu, "launch", on_the_host(gpu.launch))
+    monkeypatch.setattr(torch, "autocast", lambda _, **options: autocast("cpu", **options))
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: torch._C.is_autocast_enabled("cpu"))
+    monkeypatch.setattr(
+        sys.modules[torch.optim.Adam.__module__], "_device_dtype_check_for_fused", lambda *_: None
+    )
+    with _Literals(), stand_in:
+        yield stand_in
