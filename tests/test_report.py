@@ -1,6 +1,7 @@
 import csv
 import io
 import math
+from dataclasses import replace
 from itertools import combinations, product
 from unittest import mock
 
@@ -138,6 +139,12 @@ def test_names_cannot_drive_the_terminal(capsys, monkeypatch):
     print_table("Title", [[name], [name]], 1)
     echo(name)
     assert capsys.readouterr().out.count(r"[/x][red]:cat:\x1b]0;\x07\x9b\r") == 3
+
+
+@undrawn
+def test_a_page_names_the_release_that_ran_its_study(tmp_path):
+    page = write_report(replace(made_up({"he": [4]}), software="photonsim 0.0.1"), tmp_path)
+    assert "was run with photonsim 0.0.1." in page.read_text("utf-8")
 
 
 @undrawn

@@ -68,6 +68,7 @@ def _cases_files(result: CasesResult) -> dict[str, str]:
         drawn(result, {"learning-curves": _curves}),
         study=study,
         data=first.data,
+        software=first.software,
         place=place(study, focus(first)),
         failures=failures(result.table()),
         cases_table=cases_table(result),

@@ -27,6 +27,7 @@ def page_values(result: StudyResult, whole: Study) -> dict[str, Any]:
         "study": result.study,
         "sweep": whole.sweep,
         "data": result.data,
+        "software": result.software,
         "focus": focus(result),
         "subject": text.describe(focus(result)),
         "cost_table": costs.cost_table(result),
