@@ -41,12 +41,11 @@ def _four_rows(
 ) -> Four:
     """`sums` plus four rows of a matrix times `count` vectors of `x`. Spare rows repeat the last."""
     (a, b, c, d), (down, across) = sums, strides
-    last = first + (rows - 1) * down
-    w1, w2, w3 = min(first + down, last), min(first + 2 * down, last), min(first + 3 * down, last)
+    second, third, fourth = min(1, rows - 1) * down, min(2, rows - 1) * down, min(3, rows - 1) * down
     for k in range(count):
-        value, at = load(x, start + k * LANES), k * across
-        a, b = fma(value, item(matrix, first + at), a), fma(value, item(matrix, w1 + at), b)
-        c, d = fma(value, item(matrix, w2 + at), c), fma(value, item(matrix, w3 + at), d)
+        value, at = load(x, start + k * LANES), first + k * across
+        a, b = fma(value, item(matrix, at), a), fma(value, item(matrix, at + second), b)
+        c, d = fma(value, item(matrix, at + third), c), fma(value, item(matrix, at + fourth), d)
     return a, b, c, d
 
 
@@ -108,15 +107,18 @@ def _add_up(
     job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, first: int, last: int
 ) -> None:
     """The same with no ADC, where the tiles' currents add as they are."""
+    width, size = plan.width, plan.height * plan.width
+    end = min(last * width, plan.inputs)
     for top in range(0, rows, 4):
         four = _load_four(panel.sums, _sums_at(plan, strip) + top * LANES)
-        for column in range(first, last):
-            start = (strip * plan.inputs + column * plan.width) * LANES
-            used = min(plan.width, plan.inputs - column * plan.width)
-            row = ((block * plan.column_blocks + column) * plan.height + top) * plan.width
-            if strip == 0:  # the tiles that come next
-                _prefetch(job.tiles, row + (last - first) * plan.height * plan.width, 4 * plan.width)
-            four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (plan.width, 1))
+        row, done = (block * plan.column_blocks + first) * size + top * width, first * width
+        if strip == 0:  # a share of the tiles that come next
+            ahead = (block * plan.column_blocks + last) * size + top * width * (last - first)
+            _prefetch(job.tiles, ahead, 4 * width * (last - first))
+        while done < end:
+            start, used = (strip * plan.inputs + done) * LANES, min(width, end - done)
+            four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (width, 1))
+            row, done = row + size, done + width
         _store_four(panel.sums, _sums_at(plan, strip) + top * LANES, four)
 
 
