@@ -24,7 +24,7 @@ def _options():
     add("sections", nargs="*", help=f"any of {', '.join(names)}; by default, all that this machine can run")
     add("--match", default="", metavar="TEXT", help="only the cases whose name holds this, such as 'MLP on'")
     add("--threads", type=int, default=1)
-    add("--seconds", type=float, default=1.5, help="spent on each row after a first round; at least a round")
+    add("--seconds", type=float, default=1.0, help="spent on each row after a first round; at least a round")
     add("--longest", type=float, default=8, metavar="SECONDS", help="skip the peer where a call takes longer")
     add("--usual", action="store_true", help="leave out the networks' tenfold batches")
     add("--no-memory", action="store_true", help="leave out the networks' memory")

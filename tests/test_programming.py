@@ -59,12 +59,15 @@ def pair(chip):
     return ps.compile(model, chip, x), ps.compile(model, chip, x), x
 
 
-def test_inference_keeps_no_controls_and_loses_nothing_by_it():
-    lean, full, x = pair(WARMING)
+@pytest.mark.parametrize(
+    "chip", [WARMING, ps.Chip.load("mrr4", {"drift.wander_k": 0.3})], ids=["cells", "rings"]
+)
+def test_inference_keeps_one_copy_of_the_weights_and_loses_nothing_by_it(chip):
+    lean, full, x = pair(chip)
     with torch.no_grad():
         first = lean(x)
     layers = runtime_of(lean).layers.values()
-    assert all(layer.controls is None and layer.program.controls is None for layer in layers)
+    assert all(layer.program.controls is None for layer in layers)
     assert torch.equal(first, full(x))
     for sim in (lean, full):
         ps.advance(sim, 1000)
@@ -73,6 +76,16 @@ def test_inference_keeps_no_controls_and_loses_nothing_by_it():
     assert (later - first).abs().max() > 0.02
     assert torch.equal(later, full(x))
     assert [layer.tally.programmings for layer in layers] == [1, 1]
+
+
+def test_rings_start_from_the_same_controls_after_inference():
+    lean, full, x = pair(ps.Chip.load("mrr4"))
+    for sim, with_gradients in ((lean, False), (full, True)):
+        with torch.set_grad_enabled(with_gradients):
+            sim(x)
+            sim[0].weight.data[:, ::2] *= 0.9
+            sim(x)
+    assert torch.equal(*(runtime_of(sim).layers["0"].controls for sim in (lean, full)))
 
 
 def test_gradients_are_the_same_after_inference():

@@ -120,9 +120,10 @@ _other = partial(Case, speed_up=Target("Speed-up, other cases at tile 16", 2, at
 _analog = partial(Case, cost=Target("Cost of the analog readout", 1.5), no_peer="no such readout")
 _ideal = partial(Case, cost=Target("Cost of `ideal`", 1.1), no_peer="no such chip")
 
+_CORES = len(os.sched_getaffinity(0))
 SECTIONS = {  # a title, and cases
     "headline": ("cnn4 and the MLP", [*_headline()]),
-    "threads": ("The same on every core", [*_headline(sizes=(1,), threads=os.cpu_count())]),
+    "threads": (f"The same on {_CORES} threads", [*_headline(sizes=(1,), threads=_CORES)]),
     "batches": (
         "Batch sizes",
         [
@@ -136,6 +137,7 @@ SECTIONS = {  # a title, and cases
         "Tiles, banks and readouts",
         [
             *(Case("MLP", f"tile {tile}", 256) for tile in (4, 8, 32, 128)),
+            _other("MLP", "mrr16", 1, sizes=(1,)),
             _other("cnn4", "mrr16", 64),
             _other("cnn4", "mrr16", 128, training=True, sizes=(1,)),
             _analog("MLP", "bank16, analog", 256),

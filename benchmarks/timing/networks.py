@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -18,8 +19,9 @@ _MIB = 1 << 20
 
 def peer(model, tile, inputs):
     """`model` in aihwkit-lightning, with 8-bit converters and output noise on every tile."""
-    from aihwkit_lightning.nn.conversion import convert_to_analog
-    from aihwkit_lightning.simulator.configs import TorchInferenceRPUConfig
+    with redirect_stdout(sys.stderr):
+        from aihwkit_lightning.nn.conversion import convert_to_analog
+        from aihwkit_lightning.simulator.configs import TorchInferenceRPUConfig
 
     config = TorchInferenceRPUConfig()
     config.mapping.max_input_size = tile
@@ -101,28 +103,29 @@ def _times(case, timer, longest_s):
     plain = case.build()
     sim, tile = case.compile(plain), case.load_chip().bank.inputs
     analog = None if case.no_peer else peer(plain, tile, case.inputs())
-    slowdown = 0.0  # of the peer, at the size before
+    usual_s = 0.0  # of the peer
     for size in case.sizes:
         inputs = case.inputs(size)
         runs = {"plain": _call(case, plain, inputs), "ours": _call(case, sim, inputs)}
         absent = case.no_peer
-        if slowdown and (expected_s := slowdown * timer.once(runs["plain"])) > longest_s:
-            absent = f"skipped: about {expected_s:.0f} s"
+        if size * usual_s > longest_s:
+            absent = f"skipped: about {size * usual_s:.0f} s"
         if not absent:
             runs |= _paths(_call(case, analog, inputs), case.device)
         plain_s, ours_s, *peers_s = timer.race(runs).values()
-        slowdown = min(peers_s, default=0) / plain_s
+        usual_s = usual_s or min(peers_s, default=0)
         yield plain_s, ours_s, absent or min(peers_s)
 
 
 def run(title, cases, options, scores):
     figures = ["batch", "PyTorch, ms", "photonsim / PyTorch", "peer / PyTorch", "speed-up"]
-    memory = ["PyTorch, MiB", "photonsim, MiB"] if options.meter else []
+    metered = options.meter and not cases[0].threads  # threads change no memory
+    memory = ["PyTorch, MiB", "photonsim, MiB"] if metered else []
     table(title, ["model", "chip", "task"], [*figures, *memory])
     for case in (case for case in cases if options.match in case.name):
         case = replace(case, sizes=(1,)) if options.usual else case
         torch.set_num_threads(case.threads or options.threads)
-        sizes = options.meter.submit(peaks, case).result() if options.meter else [()] * len(case.sizes)
+        sizes = options.meter.submit(peaks, case).result() if metered else [()] * len(case.sizes)
         times = _times(case, options.timer, options.longest)
         for size, (plain, ours, theirs), used in zip(case.sizes, times, sizes, strict=True):
             batch, ran = size * case.batch, isinstance(theirs, float)

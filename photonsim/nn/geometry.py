@@ -8,10 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from photonsim.errors import InputError
 from photonsim.kernels.job import Windows
 
-_MAX_FEATURES = 1 << 26  # the kernel reaches the samples of a strip with 32-bit offsets
 _REMEMBERED = 1024  # kinds of call
 Form = tuple[tuple[int, ...], torch.dtype]
 _forms: dict[tuple[object, ...], Form] = {}
@@ -74,8 +72,6 @@ def _grid(counts: tuple[int, ...], steps: tuple[int, ...], device: torch.device)
 
 
 def _source(x: Tensor, features: int) -> Tensor:
-    if features > _MAX_FEATURES:
-        raise InputError(f"a layer takes at most {_MAX_FEATURES:,} values a sample, not {features:,}")
     return _in_float32(x).contiguous().view(-1, features)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from photonsim.chip.tiling import Tiling
 from photonsim.kernels import passes, streams
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
 from photonsim.kernels.scalars import Scalar, uploaded
+from photonsim.nn.codes import Codes
 from photonsim.nn.modulated import Activations
 from photonsim.nn.program import Program
 
@@ -45,9 +47,9 @@ class Hardware(ABC):
         """A pass for each sign of the inputs, under one loading of the tiles. If `lit`, the levels are light
         already, and no input modulator acts on them."""
 
-    def compact(self, program: Program) -> None:
-        """Let go of a new program's controls, if inference can do without them."""
-        return
+    def compact(self, program: Program) -> Tensor | Codes | None:
+        """Take a new program's controls, if inference can do without them. Returns what must be kept."""
+        return program.controls
 
     def has_optics(self, program: Program) -> bool:
         """Whether it can multiply without the program's controls."""
@@ -148,16 +150,18 @@ class DieHardware(Hardware):
             optics = optics._replace(modulation=optics.modulation[..., :0])
         return passes.multiply(windows, optics, scaling, signed, key)
 
-    def compact(self, program: Program) -> None:
-        """A behavioral bank's controls follow from the weights alone, so they can be solved for again."""
-        controls = program.controls
-        if (
-            controls is not None
-            and isinstance(bank := self.die.bank(controls), Behavioral)
-            and not bank.jitters
-        ):
-            program.controls = None
-            program.optics = {self.die.warming_k: self._optics(controls, program.tiling, overwrite=True)}
+    def compact(self, program: Program) -> Tensor | Codes | None:
+        """A behavioral bank's controls follow from the weights. Others' may depend on the ones before."""
+        controls, kept = program.controls, None
+        if controls is None or (bank := self.die.bank(controls)).jitters:
+            return controls
+        if not isinstance(bank, Behavioral):
+            kept = Codes.of(controls, attrgetter(self.chip.bank.bits_field)(self.chip.bank))
+            if kept is None:
+                return controls
+        program.controls = None
+        program.optics = {self.die.warming_k: self._optics(controls, program.tiling, overwrite=True)}
+        return kept
 
     def has_optics(self, program: Program) -> bool:
         return self.die.warming_k in program.optics

@@ -34,6 +34,7 @@ from photonsim.kernels.scalars import (
     read,
     surely,
 )
+from photonsim.nn.codes import Codes
 from photonsim.nn.geometry import Geometry
 from photonsim.nn.gradients import Backward, OnHardware, through_hardware
 from photonsim.nn.hardware import Hardware
@@ -86,7 +87,7 @@ class PhotonicLayer:
         self._state, self._tally = LayerState(), Tally()
         self._unread: torch.device | None = None  # the accelerator that may hold some of their numbers
         self._most_steps = 0  # a bound on `steps` while the host does not have that
-        self.controls: Tensor | None = None
+        self._controls: Tensor | Codes | None = None
         self.program: Program | None = None
         self.tiling: Tiling | None = None  # as of its last call
         self.backward: Backward = "twin"
@@ -107,6 +108,11 @@ class PhotonicLayer:
     def work(self) -> tuple[int, Scalar]:
         """The calls and the vectors of its tally, without waiting."""
         return self._tally.calls, self._tally.vectors
+
+    @property
+    def controls(self) -> Tensor | None:
+        """The latest. Inference keeps none that follow from the weights alone."""
+        return self._controls.controls() if isinstance(self._controls, Codes) else self._controls
 
     @property
     def lit(self) -> bool:
@@ -143,10 +149,10 @@ class PhotonicLayer:
         return other
 
     def restore(self, state: LayerState, tally: Tally, controls: Tensor | None) -> None:
-        self._state, self._tally, self.controls, self.program = state, tally, controls, None
+        self._state, self._tally, self._controls, self.program = state, tally, controls, None
 
     def reconnect(self, hardware: Hardware, seed: int | None) -> None:
-        self.hardware, self.controls, self.program, self._state.fingerprint = hardware, None, None, None
+        self.hardware, self._controls, self.program, self._state.fingerprint = hardware, None, None, None
         if seed is not None:
             self.seed, self._tally = seed, Tally()
 
@@ -285,8 +291,8 @@ class PhotonicLayer:
             keeps_controls = True  # they were missed once, for a gradient or as the die drifted
         self.program = program = None  # let go of the old one first
         self.program = program = Program.of(weights, clip, self.hardware.twin, self.controls, stale)
-        if not keeps_controls and program.controls is not self.controls:
-            self.hardware.compact(program)
-        self.controls, state.fingerprint, state.solved_clip = program.controls, fingerprint, clip
+        shared = program.controls is self._controls  # with whoever restored them
+        self._controls = program.controls if keeps_controls or shared else self.hardware.compact(program)
+        state.fingerprint, state.solved_clip = fingerprint, clip
         self._tally.add(programmings=stale)
         return program

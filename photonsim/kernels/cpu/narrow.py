@@ -51,7 +51,7 @@ def _fetch(job: Arrays, memory: _Memory, plan: Plan, origin: int, group: int) ->
         store(memory.levels, k, level)
         store(memory.knots, k, knot(level, plan))
         clipped = clipped + over
-    return _count(memory.lanes, clipped, LANES)
+    return int(_count(memory.lanes, clipped, LANES))
 
 
 @inlined
