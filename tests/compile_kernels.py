@@ -66,5 +66,6 @@ if __name__ == "__main__":
     rows.tune(cells, cells, None, 1e-4)
     Driver.capability = 80
     multiply(5, 7, places=9, adc_bits=24, outputs=1)
+    passes._FEW_FOR_INT32 = 1
     multiply(128, 128, places=1, adc_bits=None)
     rows.respond(cells)

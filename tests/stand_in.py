@@ -8,17 +8,18 @@ that would make the host wait for a GPU is noted in `waits`.
 import sys
 import traceback
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from photonsim.kernels import gpu, placement
 
 DEVICE = torch.device("meta")
+_PACKAGE = str(Path(placement.__file__).parents[1])
 aten = torch.ops.aten
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _ANSWERING = {
@@ -59,27 +60,44 @@ class OnDevice(Tensor):
         return format(self.cpu(), spec)
 
 
-def _values(tree):
-    return tree_map_only(OnDevice, lambda tensor: tensor.held, tree)
+def _mapped(function, value):
+    """Each tensor in it; several times quicker than torch's pytree."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {name: _mapped(function, entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_mapped(function, entry) for entry in value])
+    return value
+
+
+def _tensors(value):
+    _mapped((found := []).append, value)
+    return found
+
+
+def _values(value):
+    return _mapped(lambda tensor: getattr(tensor, "held", tensor), value)
 
 
 class StandIn(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.waits, self.operations, self.generator = [], 0, torch.Generator()
+        self.waits, self.generator = [], torch.Generator()
 
     def _wait(self, what):
-        ours = [frame for frame in traceback.extract_stack() if "photonsim" in frame.filename]
-        self.waits.append(f"{what} at {ours[-1].filename}:{ours[-1].lineno}" if ours else str(what))
+        places = (
+            f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(sys._getframe())
+        )
+        self.waits.append(f"{what} at {next((p for p in places if p.startswith(_PACKAGE)), None)}")
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs, kind = kwargs or {}, func.overloadpacket
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = _tensors((args, kwargs))
         given = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, OnDevice)}
         target = kwargs.get("device")
         if not given and target != DEVICE:
             return func(*args, **kwargs)
-        self.operations += 1
         self._check(func, args, kwargs, [tensor for tensor in tensors if not isinstance(tensor, OnDevice)])
         if target is not None:
             kwargs = kwargs | {"device": placement.CPU}
@@ -93,8 +111,8 @@ class StandIn(TorchDispatchMode):
         same = given if func._schema.is_mutable else {}
         if func.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference():
             with torch.inference_mode(False):
-                return tree_map_only(Tensor, OnDevice, result)
-        return tree_map_only(Tensor, lambda t: same[id(t)] if id(t) in same else OnDevice(t), result)
+                return _mapped(OnDevice, result)
+        return _mapped(lambda t: same[id(t)] if id(t) in same else OnDevice(t), result)
 
     def _check(self, func, args, kwargs, on_host):
         kind = func.overloadpacket
@@ -147,11 +165,11 @@ def on_the_host(function):
     """`function` on the values themselves, as a kernel sees them. Its results are on the device."""
 
     def call(*args, **kwargs):
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = _tensors((args, kwargs))
         assert all(isinstance(tensor, OnDevice) for tensor in tensors), "a kernel is given the host's memory"
         with _disable_current_modes():
             result = function(*_values(args), **_values(kwargs))
-        return tree_map_only(Tensor, OnDevice, result)
+        return _mapped(OnDevice, result)
 
     return call
 

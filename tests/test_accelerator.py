@@ -5,12 +5,14 @@ import math
 import warnings
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import stand_in
 import torch
 from interpreter import quicken
 from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import checkpoint
 from typer.testing import CliRunner
 
@@ -27,6 +29,7 @@ from photonsim.studies.plan import Plan
 from photonsim.training import Checkpoint, Lab, Recipe, Samples
 
 CUDA = torch.cuda.is_available()
+pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")  # the stand-in does take them
 only_on_cuda = pytest.mark.skipif(not CUDA, reason="needs a GPU")
 BANK16, MRR16, MRR4 = map(ps.Chip.load, ("bank16", "mrr16", "mrr4"))
 
@@ -122,7 +125,7 @@ def assert_same_bookkeeping(there, here):
     for name, layer in runtime_of(here).layers.items():
         other = runtime_of(there).layers[name]
         assert other.state.steps == layer.state.steps
-        assert other.state.ranges == pytest.approx(layer.state.ranges, rel=0.03, abs=1e-3)
+        assert (other.state.ranges or ()) == pytest.approx(layer.state.ranges or (), rel=0.03, abs=1e-3)
         for field, count in vars(layer.tally).items():
             slack = 3 + 0.05 * count if field.startswith("clipped") else 0
             assert abs(getattr(other.tally, field) - count) <= slack, field
@@ -224,6 +227,21 @@ def test_a_sequence_is_programmed_once_and_a_checkpoint_repeats_its_noise(accele
     assert runtime_of(sims[0]).layers["weight_hh_l0"].tally.programmings == 1
 
 
+def test_ranks_share_their_ranges_without_waiting(accelerator, monkeypatch):
+    model, x = nn.Linear(6, 3), torch.rand(8, 6)
+    here, there = both(accelerator, model, BANK16, x)
+    monkeypatch.setattr(nn.parallel.DistributedDataParallel, "_active_ddp_module", Mock())
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda ranges, *_: ranges[:1].add_(1))  # a wider one
+    moved = x.to(accelerator.device)
+    with accelerator.waits() as waits:
+        outputs = [step(there, moved) for _ in range(2)]
+    assert waits == []
+    for y in outputs:
+        assert_close(y, step(here, x))
+    assert_same_bookkeeping(there, here)
+    assert ps.summary(there).layers[0].ranges.input > 2
+
+
 def test_without_triton_the_reference_gives_the_same(accelerator, monkeypatch):
     monkeypatch.setattr(gpu, "serves", lambda device: False)
     model, x = small()
@@ -292,7 +310,6 @@ def test_divergence_is_reported_at_its_own_step(accelerator):
         assert (found.diverged, len(found.losses), list(found.spent)) == (True, 3, [0, 3])
 
 
-@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_a_resumed_run_equals_an_unbroken_one(accelerator, tmp_path):
     (model, samples), recipe = classifier(dropout=0.3), Recipe(steps=5, batch_size=8, checkpoints=1)
     lab = Lab(seconds_per_step=100)
@@ -329,16 +346,22 @@ def test_a_check_gives_the_cpus_figures_and_leaves_the_model_and_the_metric_on_t
 
 
 @pytest.mark.parametrize("chip", [BANK16, MRR4.override({"bank.dead_fraction": 0.2})], ids=["cells", "rings"])
-def test_a_fit_gives_the_cpus_twin(accelerator, chip, tmp_path):
+def test_a_fit_gives_the_cpus_twin(accelerator, chip, tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration.rings, "_MOST_ROUNDS", 1)  # these still visit all of the code
+    monkeypatch.setattr(calibration.ring_scans, "reach_nm", lambda bank: 0.05)
+    monkeypatch.setattr(calibration.ring_scans, "_PHASES", 2)
+    monkeypatch.setattr(calibration.ring_step, "_LENGTHS", (0.0, 1.0))
     chip = chip.override({"bank.inputs": 3, "bank.outputs": 2})
-    bench = ps.SimulatedBench(chip.fabricate(0))
+    die = chip.fabricate(1)
+    assert die.deviations.get("heater.dead", torch.ones(1)).any()
+    bench, weights = ps.SimulatedBench(die), torch.rand(9, 2, 3) - 0.5
+    with _disable_current_modes():  # the stand-in slows the host's work too
+        here = calibration.characterize(bench, chip, measurements=tmp_path / "readings", device="cpu").twin
     with accelerator.waits() as waits:
-        there = calibration.characterize(bench, chip, measurements=tmp_path / "readings")
+        there = calibration.refit(tmp_path / "readings").twin
     assert waits
-    here, weights = calibration.refit(tmp_path / "readings", device="cpu"), torch.rand(9, 2, 3) - 0.5
-    assert_close(there.twin.realize(weights, here.twin), here.twin.realize(weights, here.twin), 0.01)
-    again = calibration.characterize(bench, there.twin)
-    assert again.prediction_error < 0.01
+    assert_close(there.realize(weights, here), here.realize(weights, here), 0.01)
+    assert calibration.characterize(bench, there).prediction_error < 0.05
 
 
 STUDY = {

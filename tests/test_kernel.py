@@ -146,8 +146,9 @@ def test_triton_takes_its_gain_range_and_signs_from_the_device(signed, places):
 
 
 @pytest.mark.parametrize("cores", [1, 2])
-def test_triton_reuses_a_small_buffer_of_light(triton_passes, monkeypatch, cores):
+def test_triton_reuses_a_small_buffer_of_light_and_takes_64_bit_offsets(triton_passes, monkeypatch, cores):
     monkeypatch.setattr(triton_passes, "_LEAST_BUFFER", 1)
+    monkeypatch.setattr(triton_passes, "_FEW_FOR_INT32", 1)
     given = job(samples=2, places=45, groups=2, inputs=20, outputs=17, cores=cores, adc_bits=20)
     assert_agree(in_triton(*given, 7), reference.multiply(*given, 7), given[1].rin)
 

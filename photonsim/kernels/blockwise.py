@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _CPU_PIECE = 1 << 17  # elements, for each thread
-_GPU_PIECE = 1 << 26  # only to bound the memory of temporaries
+_GPU_PIECE = 1 << 23  # only to bound the memory of temporaries
 
 
 def pieces(tensor: Tensor) -> list[slice]:

@@ -1,13 +1,14 @@
 """Keeping a run of training on disk, so that one that is killed goes on as if it had not been."""
 
-import pickle
+import io
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from photonsim.errors import InputError
+from photonsim.errors import InputError, check_version, reading, writing_to
+from photonsim.storage import write_whole
 
 FORMAT_VERSION = 1
 
@@ -24,22 +25,19 @@ class Checkpoint:
 
     def save(self, run: int, state: dict[str, Any]) -> None:
         """`run` is a fingerprint of what is being trained, and how."""
-        unfinished = self.path.with_name(f"{self.path.name}.part")
-        torch.save({"format_version": FORMAT_VERSION, "run": run, **state}, unfinished)
-        unfinished.replace(self.path)
+        torch.save({"format_version": FORMAT_VERSION, "run": run, **state}, content := io.BytesIO())
+        with writing_to(self.path.parent):
+            write_whole(self.path, content.getvalue())
         self._saved_at = time.monotonic()
 
     def load(self, run: int) -> dict[str, Any] | None:
         """What was saved, or None if nothing was."""
         if not self.path.exists():
             return None
-        try:
-            state = torch.load(self.path, "cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
-            state = None
-        if not isinstance(state, dict) or state.get("format_version") != FORMAT_VERSION:
-            raise InputError(f"{self.path}: not a checkpoint of format version {FORMAT_VERSION}")
-        if state["run"] != run:
+        with reading(f"{self.path}: not a checkpoint"):
+            state: dict[str, Any] = torch.load(self.path, "cpu", weights_only=True)
+            check_version(self.path, state["format_version"], FORMAT_VERSION)
+        if state.get("run") != run:
             raise InputError(
                 f"{self.path}: belongs to a run with other layers, initial weights, data, recipe, method, "
                 "hardware, seed or kind of device; delete it, or choose another file"

@@ -18,10 +18,11 @@ from photonsim.kernels.scalars import Scalar, held, maybe, placed
 
 _VECTORS, _PAIRS = 64, 16  # of a program of `detect`: so few that three programs share the registers
 _ENCODED = 1024  # values that a program of `encode` holds at once
-_REGISTERS = 128  # for each of its threads; left to choose, the assembler takes fewer and spills
 _INPUTS_A_RUN = 256  # that such a program takes in all, for each vector
+_REGISTERS = 168  # for a thread of either; left to choose, the assembler may take fewer and spill
 _CHANNELS = 16, 32  # the least inputs that `tl.dot` takes, and the most that it is given
 _LEAST_BUFFER = 1 << 21  # values of light
+_FEW_FOR_INT32 = 1 << 30  # cells, or values of light; 64-bit offsets take more registers
 
 
 def _power_of_two(count: int, least: int, most: int) -> int:
@@ -40,7 +41,7 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar,
 
     out = windows.source.new_empty(samples, groups * outputs, spots)
     clips = torch.zeros(2, dtype=torch.int64, device=device)
-    room = max(_LEAST_BUFFER, (windows.source.numel() + out.numel()) // 2) // (columns * (width + 1))
+    room = max(_LEAST_BUFFER, (windows.source.numel() + out.numel()) // 4) // (columns * (width + 1))
     all_beams = groups * beams_a_group
     most_vectors = min(count, max(1, room // all_beams // _VECTORS) * _VECTORS)
     most_beams = min(all_beams, max(1, room // most_vectors))
@@ -52,7 +53,7 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar,
     of_laser = float(optics.rin), float(optics.idle_light)
     steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
     channels, columns_a_run = _power_of_two(width, 4, _CHANNELS[1]), max(1, _INPUTS_A_RUN // width)
-    index = tl.int32 if max(optics.tiles.numel(), light.numel()) < 1 << 30 else tl.int64
+    index = tl.int32 if max(optics.tiles.numel(), light.numel()) < _FEW_FOR_INT32 else tl.int64
     lanes, pairs_a_run = _ENCODED // channels, _power_of_two(pairs, 8, _PAIRS)
 
     keys = {sign: streams.key(key, name) for sign, name in ((1, "+"), (-1, "-"))}
@@ -74,6 +75,6 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar,
             out, light, power, clips, *of_tiles, adc_range, flag, float(optics.dark),
             *part, groups, outputs, columns, pairs,
             HEIGHT=height, WIDTH=width, ADC_STEPS=steps, DENSE=spots == 1, INDEX=index,
-            VECTORS=_VECTORS, PAIRS=pairs_a_run, CHANNELS=_power_of_two(width, *_CHANNELS),
+            VECTORS=_VECTORS, PAIRS=pairs_a_run, CHANNELS=_power_of_two(width, *_CHANNELS), maxnreg=_REGISTERS,
         )  # fmt: skip
     return Reading(out, *map(held, clips.unbind()))

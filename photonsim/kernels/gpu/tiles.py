@@ -108,7 +108,7 @@ def detect(
 
     vector, neuron = first_vector + lane, (beam // beams_a_group).to(tl.int64) * outputs + output
     values = sums * (tl.load(gains + neuron, real_rows, 0.0) * (sign / codes))
-    values += tl.load(biases + neuron, real_rows & (sign > 0), 0.0)
+    values += tl.where(sign > 0, tl.load(biases + neuron, real_rows, 0.0), 0.0)
     out += vector // spots * groups * outputs * spots + vector % spots
     targets, real = out + neuron * spots, real_lanes & real_rows
     if not DENSE:  # neighbours on axis 1 should be neighbours in memory
