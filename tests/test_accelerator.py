@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest.mock import Mock
 
@@ -27,6 +27,7 @@ from photonsim.studies import Study, run_study
 from photonsim.studies.check.runner import check
 from photonsim.studies.plan import Plan
 from photonsim.training import Checkpoint, Lab, Recipe, Samples
+from photonsim.training.in_situ import InSitu
 
 CUDA = torch.cuda.is_available()
 pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")  # the stand-in does take them
@@ -259,6 +260,19 @@ def test_a_model_moves_between_devices_and_onto_a_bench(accelerator):
             assert_close(step(moving.to(device), x.to(device)), step(here, x))
 
 
+@contextmanager
+def waits_by_step(accelerator):
+    """An `on_step`, and the list in which it starts a new entry of waits."""
+    with ExitStack() as stack:
+        steps = [stack.enter_context(accelerator.waits())]
+
+        def on_step():
+            stack.close()
+            steps.append(stack.enter_context(accelerator.waits()))
+
+        yield on_step, steps
+
+
 def classifier(dropout=0.0):
     x = torch.rand(32, 6)
     model = nn.Sequential(nn.Linear(6, 5), ps.nn.MZM(), nn.Dropout(dropout), nn.Linear(5, 3))
@@ -279,24 +293,29 @@ TRAININGS = {
     ("name", "chip"), [*((name, "bank16") for name in TRAININGS), ("twin", "mrr4"), ("fresh dies", "mrr4")]
 )
 def test_the_training_loop_does_not_wait_in_an_ordinary_step(accelerator, name, chip):
-    (model, samples), chip, waiting = classifier(), ps.Chip.load(chip), []
-    recipe = Recipe(steps=4 if name != "spsa" else 5, batch_size=8, checkpoints=1)
-    watched = accelerator.waits()
-
-    def on_step():
-        waiting.append(None)
-        if len(waiting) == recipe.steps - 2:
-            on_step.waits = watched.__enter__()
-        elif len(waiting) == recipe.steps - 1:
-            watched.__exit__(None, None, None)
-
-    wanted = TRAININGS[name](model, chip, samples, recipe, test=samples)[1]
-    got = TRAININGS[name](model.to(accelerator.device), chip, samples, recipe, test=samples, on_step=on_step)[
-        1
-    ]
-    assert on_step.waits == []
+    (model, samples), chip, run = classifier(), ps.Chip.load(chip), TRAININGS[name]
+    recipe = Recipe(steps=4 if name != "spsa" else 5, batch_size=8, checkpoints=1)  # SPSA calls twice a step
+    wanted = run(model, chip, samples, recipe, test=samples)[1]
+    with waits_by_step(accelerator) as (on_step, steps):
+        got = run(model.to(accelerator.device), chip, samples, recipe, test=samples, on_step=on_step)[1]
+    assert steps[recipe.steps - 2] == []
     assert got.losses == pytest.approx(wanted.losses, abs=0.05)
     assert got.spent[recipe.steps] == pytest.approx(wanted.spent[recipe.steps], rel=0.01)
+
+
+def test_a_long_run_waits_only_where_the_docs_say_and_sets_the_clock_right(accelerator):
+    samples, recipe = classifier()[1], Recipe(steps=65, batch_size=2, checkpoints=1)
+    samples.inputs[0, 0] = -1  # which the ranges have not seen, so a later step begins the second passes
+    here, there = both(accelerator, nn.Linear(6, 3), BANK16, samples.inputs[1:])
+    wanted = training.train(here, samples, recipe, method=InSitu(here, "twin", Lab(), 2, 0))
+    with waits_by_step(accelerator) as (on_step, steps):
+        got = training.train(
+            there, samples, recipe, method=InSitu(there, "twin", Lab(), 2, 0), on_step=on_step
+        )
+    assert [number for number, waits in enumerate(steps, 1) if waits] == [1, 4, 16, 64, 65]
+    assert got.spent[65] == pytest.approx(wanted.spent[65], rel=1e-9, abs=0)
+    assert 2 * 65 < got.spent[65].passes < 4 * 65
+    assert_same_bookkeeping(there, here)
 
 
 def test_divergence_is_reported_at_its_own_step(accelerator):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from photonsim.chip import energy
 from photonsim.chip.die import Die
-from photonsim.kernels.scalars import Scalar, read
+from photonsim.kernels.scalars import Scalar, known, read
 from photonsim.network.runtime import Runtime
 
 
@@ -40,10 +40,9 @@ class Meter:
         seen, chip = self._runtime.observation, self._runtime.hardware.datasheet
         spent = Spent(energy_j=seen.activations / seen.samples * samples * energy.modulation_j(chip))
         for name, layer in self._runtime.layers.items():
-            calls, vectors = (
-                now - then for now, then in zip(layer.work, self._before.get(name, (0, 0)), strict=True)
-            )
-            vectors = vectors.double() if isinstance(vectors, Tensor) else vectors
+            (calls, vectors), before = layer.work, self._before.get(name, (0, 0))
+            calls, vectors = calls - before[0], vectors - before[1]
+            vectors = vectors if known(vectors) else vectors.double()
             if calls and layer.tiling is not None:
                 tiles, heat_mw = layer.tiling.tiles, heater_mw(layer.hardware.twin, layer.controls)
                 cost = energy.cost(

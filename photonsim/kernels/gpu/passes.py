@@ -75,6 +75,7 @@ def multiply(windows: Windows, optics: Optics, scaling: Scaling, signed: Scalar,
             out, light, power, clips, *of_tiles, adc_range, flag, float(optics.dark),
             *part, groups, outputs, columns, pairs,
             HEIGHT=height, WIDTH=width, ADC_STEPS=steps, DENSE=spots == 1, INDEX=index,
-            VECTORS=_VECTORS, PAIRS=pairs_a_run, CHANNELS=_power_of_two(width, *_CHANNELS), maxnreg=_REGISTERS,
+            VECTORS=_VECTORS, PAIRS=pairs_a_run, CHANNELS=_power_of_two(width, *_CHANNELS),
+            maxnreg=_REGISTERS,
         )  # fmt: skip
     return Reading(out, *map(held, clips.unbind()))
