@@ -54,6 +54,7 @@ def anchors(page):
 
 
 def follow(page):
+    """Returns the names that its Python defined."""
     namespace = {}
     for block in blocks(page):
         text, where = block.content, f"{page.relative_to(ROOT)}:{block.map[0] + 1}"
@@ -71,6 +72,7 @@ def follow(page):
             yaml.safe_load(text)
         else:
             assert block.info == "text", f"{where}: a block is python, sh, yaml or text"
+    return namespace
 
 
 def _shell(line, runs):

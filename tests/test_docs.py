@@ -1,5 +1,6 @@
 """The manual is current: its examples run as written, its links lead somewhere, and it leaves nothing out."""
 
+import inspect
 import re
 import runpy
 import shutil
@@ -9,11 +10,13 @@ from contextlib import ExitStack
 from urllib.parse import unquote
 
 import pytest
+import torch
 from instruments import running, serving
 from pages import COMMANDS, PAGES, ROOT, anchors, blocks, follow, links
 
 import photonsim as ps
 from photonsim.bench.scpi import server
+from photonsim.chip.banks import Bank
 
 
 def _name(page):
@@ -65,6 +68,15 @@ def own_network(monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=_name)
 def test_examples_run(page, empty_folder, own_network):
     follow(page)
+
+
+def test_the_architectures_example_is_a_bank(empty_folder):
+    example = follow(ROOT / "docs" / "architecture.md")
+    kind, chip = example["Phase"], ps.Chip().model_copy(update={"bank": example["PhaseBank"]()})
+    assert list(inspect.signature(kind).parameters) == list(inspect.signature(Bank).parameters)
+    deviations = {variation.name: variation.fabricated(0) for variation in kind.variations(chip)}
+    bank, weights = kind(chip, deviations, 0.0, torch.device("cpu")), torch.rand(1, 1, 16, 16).double() - 0.5
+    assert (bank.respond(bank.solve(weights, None)).weight - weights).abs().max() < torch.pi / 1023
 
 
 @pytest.mark.parametrize("script", ["chip_reference.py", "api_reference.py"])

@@ -1,5 +1,7 @@
 """The `photonsim` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -47,6 +49,9 @@ def _photonsim(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. Bad input gets one message and status 2."""
+    if arguments is None:  # The process is ours. Sweeping torch's objects, on import and on exit, is slow.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
