@@ -4,9 +4,14 @@ from pathlib import Path
 import pytest
 import torch
 
+import photonsim as ps
+
+os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 torch.set_num_threads(1)  # for the fixtures of a module, which come before those of a test
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported, which torch may do at any time
+    os.environ["TRITON_INTERPRET"] = (
+        "1"  # Triton reads this as it is imported, which torch may do at any time
+    )
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +20,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the third-party data in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return ps.studies.load_data("digits")
+
+
+@pytest.fixture(scope="module")
+def relu_on_digits(digits):
+    torch.manual_seed(0)
+    model = ps.models.mlp([64, 32, 32, 10], "relu")
+    ps.training.train(model, digits.train, ps.training.Recipe(steps=300, learning_rate=1e-2))
+    return model
 
 
 @pytest.fixture(autouse=True)

@@ -5,23 +5,14 @@ import torch
 from torch import nn
 
 import photonsim as ps
-from photonsim.studies import load_data
 from photonsim.training import Recipe, evaluate, train
 
 BRIEF = Recipe(steps=200, learning_rate=2e-2, schedule="cosine")
 
 
 @pytest.fixture(scope="module")
-def digits():
-    return load_data("digits")
-
-
-@pytest.fixture(scope="module")
-def model(digits):
-    torch.manual_seed(0)
-    model = ps.models.mlp([64, 32, 32, 10], "relu")
-    train(model, digits.train, Recipe(steps=300, learning_rate=1e-2))
-    return model
+def model(relu_on_digits):
+    return relu_on_digits
 
 
 def error(model, digits):

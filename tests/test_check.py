@@ -14,26 +14,17 @@ from torch.utils.data import DataLoader, TensorDataset
 import photonsim as ps
 from photonsim.chip.margins import margins
 from photonsim.report.check import best_change, limits
-from photonsim.studies import load_data
 from photonsim.studies.check.batches import Spool, blocks, checked_batches
 from photonsim.studies.check.intervals import Average, binomial
-from photonsim.training import Recipe, evaluate, train
+from photonsim.training import evaluate
 
 BANK = ps.Chip.load("bank16")
 quick = partial(ps.check, dies=3, paired_dies=3, paired_samples=150)
 
 
 @pytest.fixture(scope="module")
-def digits():
-    return load_data("digits")
-
-
-@pytest.fixture(scope="module")
-def model(digits):
-    torch.manual_seed(0)
-    model = ps.models.mlp([64, 32, 32, 10], "relu")
-    train(model, digits.train, Recipe(steps=300, learning_rate=1e-2))
-    return model
+def model(relu_on_digits):
+    return relu_on_digits
 
 
 @pytest.fixture(scope="module")
@@ -317,3 +308,8 @@ def test_bad_data_and_options_are_named(model, data, options, message):
 def test_a_compiled_model_is_no_reference(model):
     with pytest.raises(ps.InputError, match="compiled already"):
         ps.check(ps.compile(model, BANK, X), BANK, [(X, Y)])
+
+
+def test_samples_serve_as_batches(model, digits):
+    result = ps.check(model, ps.Chip.load("ideal"), digits.test, dies=2, paired_dies=2)
+    assert result.digital.value == pytest.approx(100 - evaluate(model, digits.test).error_pct)

@@ -278,3 +278,11 @@ def test_reconnecting_equals_compiling(chip):
     sim(x)
     ps.reconnect(sim, chip, seed=5)
     assert torch.equal(sim(x), ps.compile(model, chip, x, seed=5).eval()(x))
+
+
+def test_a_summary_follows_a_head_that_was_replaced():
+    sim = ps.compile(ps.models.mlp([8, 6, 10]), ps.Chip.load("mrr4"), inputs := torch.rand(16, 8))
+    sim(inputs)
+    sim[-1] = nn.Linear(6, 3)
+    assert ps.summary(sim).photonic_macs == 8 * 6 + 6 * 3
+    assert sim(inputs).shape == (16, 3)

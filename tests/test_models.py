@@ -5,6 +5,7 @@ from torch import nn
 from photonsim import models
 from photonsim.errors import InputError
 from photonsim.nn import MZM
+from photonsim.nn.modulated import FusedMZM
 
 
 def layout(model):
@@ -55,3 +56,13 @@ def test_relu_replaces_every_mzm():
 def test_impossible_mlps_are_refused(arguments):
     with pytest.raises(InputError):
         models.mlp(*arguments)
+
+
+@pytest.mark.parametrize("memory", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("driver", [(True, False), (False, False), (True, True)])
+def test_the_fused_mzm_equals_the_plain_one(memory, driver):
+    u, grad = torch.randn(3, 5, 4, 6).to(memory_format=memory).requires_grad_(), torch.randn(3, 5, 4, 6)
+    fused, plain = FusedMZM(*driver)(u), MZM(*driver)(u)
+    assert fused.is_contiguous(memory_format=memory)
+    torch.testing.assert_close(fused, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(light, u, grad) for light in (fused, plain)))

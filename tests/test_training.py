@@ -8,16 +8,10 @@ from torch import nn
 from photonsim import init, models
 from photonsim.chip import Chip
 from photonsim.errors import InputError
-from photonsim.studies import load_data
 from photonsim.training import Recipe, Samples, evaluate, train, train_ex_situ, train_in_situ
 
 RECIPE = Recipe(learning_rate=0.01, batch_size=64, steps=120)
 EXPLODING = Recipe(optimizer="sgd", learning_rate=1e6, steps=50)
-
-
-@pytest.fixture(scope="module")
-def digits():
-    return load_data("digits")
 
 
 def network(activation="mzm"):

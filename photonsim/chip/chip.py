@@ -103,6 +103,11 @@ class Chip(Spec):
         return Die.nominal(self)
 
     @property
+    def figures(self) -> dict[str, Any]:
+        """All its fields but its name and description, as plain values."""
+        return self.model_dump(mode="json", exclude={"name", "description"})
+
+    @property
     def active(self) -> "Chip":
         """The figures that the physics uses: the causes of disabled impairments made harmless."""
         return _harmless(self, (*self.disabled, "adc") if self.readout == "analog" else self.disabled)

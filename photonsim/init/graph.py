@@ -14,7 +14,7 @@ from photonsim.init.layers import NORMS, WEIGHTED, check_built, unit_axis
 from photonsim.init.tap import tapped
 from photonsim.network.compile import copied_model
 from photonsim.network.inputs import Inputs
-from photonsim.network.interception import Scope
+from photonsim.network.interception import is_compiled
 
 
 @dataclass(eq=False)
@@ -133,7 +133,7 @@ def _mark_branches(joined: list[Node]) -> None:
 def working_copy(model: nn.Module) -> nn.Module:
     """A copy to make passes on, so that an error leaves the model as it was."""
     check_built(model)
-    if any(isinstance(vars(module).get("forward"), Scope) for module in model.modules()):
+    if is_compiled(model):
         raise InputError(
             "this model is compiled; pass the model from before ps.compile, and its chip as chip="
         )

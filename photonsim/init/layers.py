@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.network.given import check_module
 
 WEIGHTED = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 NORMS = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.GroupNorm | nn.LayerNorm
@@ -14,8 +15,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def check_built(model: nn.Module) -> None:
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    check_module(model)
     for name, parameter in model.named_parameters():
         if isinstance(parameter, nn.UninitializedParameter):
             raise InputError(

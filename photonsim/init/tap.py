@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from photonsim.errors import InputError
 from photonsim.init.curve import MzmCurve, Transfer, TransferCurve
 from photonsim.init.layers import NORMS, WEIGHTED
+from photonsim.network.given import taking
 from photonsim.network.inputs import Inputs
 from photonsim.nn import mzm
 
@@ -36,12 +36,8 @@ def tapped(model: nn.Module, inputs: Inputs, tap: Tap) -> Any:
                 module.forward = partial(calls.through, name, part, module.forward)
         stack.enter_context(calls)
         inputs = Inputs.of(inputs.kwargs or inputs.args).suited_to(model)
-        try:
+        with taking(inputs.shapes):
             return model.train()(*inputs.args, **inputs.kwargs)
-        except InputError:
-            raise
-        except (RuntimeError, TypeError, IndexError, ValueError) as error:
-            raise InputError(f"the model cannot take inputs of shape {inputs.shapes}: {error}") from error
 
 
 class _Calls(TorchFunctionMode):

@@ -13,6 +13,7 @@ from photonsim.chip import Chip
 from photonsim.chip.die import Die
 from photonsim.config import suggestion
 from photonsim.errors import InputError
+from photonsim.network.given import check_weights
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Scope, runtime_of
 from photonsim.network.origins import tensors_in
@@ -45,13 +46,9 @@ def compile(
         backward: what carries errors back through a layer: the matrices that the twin expects, digitally;
             or the chip, with the weights transposed and with its own noise.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    check_weights(model)
     if backward not in ("twin", "chip"):
         raise InputError(f"backward must be 'twin' or 'chip', not {backward!r}")
-    for name, parameter in model.named_parameters():
-        if not parameter.isfinite().all():
-            raise InputError(f"the weights {name} hold NaN or infinite values")
     with torch.inference_mode(False):
         sim = copied_model(model)
         runtime = Runtime(

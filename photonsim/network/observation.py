@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from photonsim.errors import InputError
 from photonsim.kernels.placement import device_of, forked
 from photonsim.network.digital import MacCounter
+from photonsim.network.given import modes_kept, taking
 from photonsim.network.inputs import Inputs
 from photonsim.network.interception import Interceptor
 from photonsim.network.light import Light
@@ -42,6 +42,7 @@ class DigitalWork(NamedTuple):
 @dataclass
 class Observation:
     samples: int
+    modules: list[nn.Module]  # that the model then had
     uses: dict[str, Use] = field(default_factory=dict)
     digital_macs: Counter[DigitalWork] = field(default_factory=Counter)
     activations: int = 0  # values that MZMs put out
@@ -52,7 +53,7 @@ class _Observer(Interceptor):
 
     def __init__(self, runtime: Runtime, inputs: Inputs) -> None:
         super().__init__(runtime)
-        self.observation, self._light = Observation(inputs.samples), Light()
+        self.observation, self._light = Observation(inputs.samples, [*runtime.root.modules()]), Light()
         self._inputs: Inputs | None = inputs  # until an operation has shown their layout
         self._function: str | None = None  # of torch, in progress; None in TorchScript
         self._on_chip = False
@@ -118,24 +119,17 @@ class _Observer(Interceptor):
 @contextmanager
 def as_deployed(model: nn.Module) -> Iterator[None]:
     """In `eval()`, with no gradients. The model's modes and buffers and torch's generator are left alone."""
-    modes = {module: module.training for module in model.modules()}
-    try:
-        for module in modes:
+    with modes_kept(model), torch.inference_mode(False), torch.no_grad(), forked(device_of(model)):
+        for module in model.modules():
             module.training = False
-        with torch.inference_mode(False), torch.no_grad(), forked(device_of(model)):
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
+        yield
 
 
 def observe(runtime: Runtime, inputs: Inputs) -> Observation:
     model, observer = runtime.root, _Observer(runtime, inputs)
     args, kwargs = inputs.suited_to(model)
-    try:
-        with as_deployed(model), MacCounter(Origins(model, runtime.names.stored), observer.count):
-            observer.run(model, *args, **kwargs)
-    except (RuntimeError, TypeError, IndexError, AssertionError) as error:
-        raise InputError(f"the model cannot take inputs of shape {inputs.shapes}: {error}") from error
+    counter = MacCounter(Origins(model, runtime.names.stored), observer.count)
+    with taking(inputs.shapes), as_deployed(model), counter:
+        observer.run(model, *args, **kwargs)
     observer.origins.keep_attributes()
     return observer.observation

@@ -19,15 +19,11 @@ from photonsim.nn.state import LayerState, Tally
 FORMAT_VERSION = 1
 
 
-def _figures(chip: Chip) -> dict[str, object]:
-    return chip.model_dump(mode="json", exclude={"name", "description"})
-
-
 def _setup(runtime: Runtime) -> dict[str, object]:
     """What a saved state is valid for."""
     hardware = runtime.hardware
     return {
-        "chip": _figures(hardware.chip),
+        "chip": hardware.chip.figures,
         "die": "on a real bench" if hardware.simulated_die is None else hardware.simulated_die.seed,
         "model": {name: list(use.weights.shape) for name, use in runtime.observation.uses.items()},
     }
@@ -56,7 +52,7 @@ def restore_runtime(
     sim: nn.Module, header: dict[str, Any], tensors: dict[str, Tensor], source: object
 ) -> None:
     runtime = runtime_of(sim)
-    saved = header["setup"] | {"chip": _figures(validate(Chip, header["setup"]["chip"], source))}
+    saved = header["setup"] | {"chip": validate(Chip, header["setup"]["chip"], source).figures}
     for part, present in _setup(runtime).items():
         if saved[part] != present:
             raise InputError(

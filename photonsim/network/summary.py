@@ -13,6 +13,7 @@ from photonsim.devices.units import prefixed
 from photonsim.errors import InputError
 from photonsim.network.interception import runtime_of
 from photonsim.network.observation import Use
+from photonsim.network.ranging import refit
 from photonsim.nn.layer import PhotonicLayer
 from photonsim.nn.program import row_peaks
 from photonsim.nn.ranges import Ranges
@@ -172,6 +173,8 @@ def summary(sim: nn.Module, *, batch: int = 1) -> Summary:
     if not isinstance(batch, int) or batch < 1:
         raise InputError(f"batch must be a whole number of samples, 1 or more, not {batch!r}")
     runtime = runtime_of(sim)
+    if runtime.observation.modules != [*runtime.root.modules()]:  # one was replaced, such as a head
+        refit(runtime, runtime.inputs)
     seen, hardware = runtime.observation, runtime.hardware
     chip = hardware.datasheet  # a converter whose error is switched off still takes its energy
     layers = tuple(_summarized(runtime.layer(name), use, seen.samples) for name, use in seen.uses.items())

@@ -17,6 +17,7 @@ from photonsim.config import Spec
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 from photonsim.kernels.placement import CPU, forked
+from photonsim.network.given import taking
 from photonsim.studies.data import Dataset
 from photonsim.studies.factories import build_model, load_function
 from photonsim.studies.fingerprints import digest, model_digest
@@ -100,11 +101,8 @@ def seeded(*names: object, device: torch.device = CPU) -> Iterator[None]:
 
 def _scores(model: nn.Module, data: Dataset) -> Tensor:
     inputs = data.train.inputs[:8].clone()
-    try:
-        with evaluating(model), torch.no_grad():
-            scores = model(inputs)
-    except Exception as error:
-        raise InputError(f"it cannot take inputs of shape {tuple(inputs.shape)}: {error}") from None
+    with taking(tuple(inputs.shape)), evaluating(model), torch.no_grad():
+        scores = model(inputs)
     shape = tuple(scores.shape) if isinstance(scores, Tensor) else ()
     if len(shape) != 2 or shape[0] != len(inputs) or shape[1] < data.classes:
         raise InputError(

@@ -71,7 +71,7 @@ class Job:
     def key(self) -> str:
         def plain(value: object) -> object:
             if isinstance(value, Spec):
-                return value.model_dump(mode="json", exclude={"name", "description"})
+                return value.figures if isinstance(value, Chip) else value.model_dump(mode="json")
             if isinstance(value, torch.device):
                 return value.type
             return value.key if isinstance(value, Job) else value
@@ -124,7 +124,7 @@ def carry_out(shared: Shared, order: Order, send: Send) -> tuple[Record, bytes |
         seeded("job", job.seed, device=job.device),
         plain_convolutions(job.device),
     ):
-        first_chip = job.chip if job.after is None and job.mode != "ex_situ" else None
+        first_chip = job.chip if job.after is None and job.mode in IN_SITU_RULES else None
         model = initialized(shared.models[job.model], data, job.init, job.distribution, job.seed, first_chip)
         model, record = model.to(job.device), Record()  # made on the host, so that it starts alike anywhere
         if job.chip is not None and built_in:

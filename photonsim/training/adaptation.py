@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from photonsim.errors import InputError
 from photonsim.kernels.placement import device_of
+from photonsim.network.given import check_module
 from photonsim.nn import MZM
 from photonsim.training.loop import train
 from photonsim.training.recipe import Recipe
@@ -37,8 +38,7 @@ def adapt(
         weight_penalty: on weights beyond 3 times their row's rms, which take up the bank's range.
         range_penalty: on pre-activations above 1, where the MZM's curve turns down again.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    check_module(model)
     if not (0 <= weight_penalty < math.inf and 0 <= range_penalty < math.inf):
         raise InputError(f"penalties must be finite and 0 or more, not {weight_penalty} and {range_penalty}")
     samples = data if isinstance(data, Samples) else _gathered(data)

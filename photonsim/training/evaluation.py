@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from photonsim.kernels.placement import device_of
+from photonsim.network.given import modes_kept
 from photonsim.training.samples import Samples
 
 
@@ -39,10 +40,6 @@ def evaluate(model: nn.Module, samples: Samples, batch_size: int = 512) -> Score
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Put a model in `eval()` mode, then each of its modules back as it was."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
+    with modes_kept(model):
+        model.eval()
         yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from photonsim.errors import InputError
+from photonsim.init.layers import WEIGHTED
 from photonsim.kernels import streams
 from photonsim.kernels.scalars import uploaded
 from photonsim.network.interception import is_compiled, runtime_of
 from photonsim.nn.gradients import send_errors
-
-_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class DirectFeedback(nn.Module):
@@ -36,7 +35,7 @@ class DirectFeedback(nn.Module):
             return inputs[0].detach(), *inputs[1:]
 
         layers = [
-            (name, module) for name, module in self.model.named_modules() if isinstance(module, _LAYERS)
+            (name, module) for name, module in self.model.named_modules() if isinstance(module, WEIGHTED)
         ]
         hooks = [module.register_forward_pre_hook(partial(cut, name)) for name, module in layers]
         try:

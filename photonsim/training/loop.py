@@ -122,7 +122,7 @@ def _hardware(hardware: Hardware) -> list[object]:
     dies = [] if (die := hardware.simulated_die) is None else [die, hardware.twin]
     return [
         hardware.target.time_s if isinstance(hardware.target, Die) else "bench",
-        *(die.chip.model_dump_json(exclude={"name", "description"}) for die in dies),
+        *(die.chip.figures for die in dies),
         *(fingerprint(dict(die.deviations)) for die in dies),
     ]
 

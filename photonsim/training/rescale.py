@@ -15,20 +15,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from photonsim.errors import InputError
+from photonsim.init import layers
 from photonsim.kernels import streams
+from photonsim.network.given import taking
 from photonsim.nn.activation import MZM, mzm
 from photonsim.training.evaluation import evaluating
 
-WEIGHTED = (
-    nn.Linear
-    | nn.Conv1d
-    | nn.Conv2d
-    | nn.Conv3d
-    | nn.ConvTranspose1d
-    | nn.ConvTranspose2d
-    | nn.ConvTranspose3d
-)
-_NORMS = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.GroupNorm | nn.LayerNorm
+WEIGHTED = layers.WEIGHTED | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 _SAMPLED_VALUES = 1 << 14
 
 
@@ -96,13 +89,9 @@ def _traced(model: nn.Module, inputs: Tensor) -> _Trace:
                 trace.calls[-1].after = module
             latest = module
 
-    with evaluating(model), torch.no_grad(), hooked(model, WEIGHTED | _NORMS | nn.ReLU, note):
-        try:
-            trace.output = model(inputs.clone())
-        except (RuntimeError, TypeError, IndexError) as error:
-            raise InputError(
-                f"the model cannot take inputs of shape {tuple(inputs.shape)}: {error}"
-            ) from error
+    noting = hooked(model, WEIGHTED | layers.NORMS | nn.ReLU, note)
+    with evaluating(model), torch.no_grad(), noting, taking(tuple(inputs.shape)):
+        trace.output = model(inputs.clone())
     if not isinstance(trace.output, Tensor) or trace.output.ndim != 2:
         raise InputError("adapt needs a classifier, which returns one tensor of shape (samples, classes)")
     if not trace.output.isfinite().all():

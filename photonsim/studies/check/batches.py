@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
 from photonsim.errors import InputError
 from photonsim.kernels import streams
 from photonsim.network.inputs import Inputs
+from photonsim.training import Samples
 
 LARGEST_BATCH = 256
 _SMALLEST_JOINED = 64
@@ -112,9 +113,11 @@ def blocks(samples: int, count: int, size: int, seed: int) -> list[NDArray[np.in
     return [np.sort(order.take(range(i * size, (i + 1) * size), mode="wrap")) for i in range(count)]
 
 
-def checked_batches(batches: Iterable[Any]) -> Iterator[Batch]:
+def checked_batches(batches: Samples | Iterable[Any]) -> Iterator[Batch]:
     """Each of the user's (inputs, labels), cut down to `LARGEST_BATCH` samples."""
     usage = "batches must be an iterable of (inputs, labels) pairs, such as [(x, y)] or a DataLoader"
+    if isinstance(batches, Samples):
+        batches = [(batches.inputs, batches.labels)]
     if not isinstance(batches, Iterable):
         raise InputError(f"{usage}, not a {type(batches).__name__}")
     number = 0

@@ -6,7 +6,8 @@ from torch import nn
 
 from photonsim.errors import InputError
 from photonsim.network import Summary
-from photonsim.network.interception import Scope
+from photonsim.network.given import check_weights
+from photonsim.network.interception import is_compiled
 from photonsim.studies.check.metric import Metric
 from photonsim.studies.check.verdict import Verdict
 
@@ -16,16 +17,12 @@ _HEAVY_CLIPPING = 0.1  # of a layer's inputs
 
 def check_model(model: nn.Module) -> None:
     """Raise unless it can stand as the digital reference."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    if any(isinstance(vars(module).get("forward"), Scope) for module in model.modules()):
+    check_weights(model)
+    if is_compiled(model):
         raise InputError(
             "this model is compiled already, so it has no digital result to compare with; "
             "pass the original, after original.load_state_dict(sim.state_dict())"
         )
-    for name, parameter in model.named_parameters():
-        if not parameter.isfinite().all():
-            raise InputError(f"the weights {name} hold NaN or infinite values")
     for name, tensor in model.named_buffers():  # a mask may hold −inf
         if tensor.isnan().any():
             raise InputError(f"the buffer {name} holds NaN")

@@ -16,6 +16,7 @@ from photonsim.errors import InputError
 from photonsim.kernels import streams
 from photonsim.kernels.placement import device_of, plain_convolutions
 from photonsim.network import reconnect
+from photonsim.network.given import taking
 from photonsim.network.interception import Interceptor, runtime_of
 from photonsim.network.runtime import Runtime
 from photonsim.nn.geometry import Geometry
@@ -73,13 +74,8 @@ def _run(
     with torch.no_grad(), plain_convolutions(device_of(model)):
         for batch in batches:
             args, kwargs = batch.inputs.suited_to(model)
-            try:
+            with taking(batch.inputs.shapes):
                 outputs = forward(*args, **kwargs)
-            except InputError:
-                raise
-            except Exception as error:
-                shapes = batch.inputs.shapes
-                raise InputError(f"the model cannot take inputs of shape {shapes}: {error}") from error
             if len(output := main_output(outputs)) != batch.size:
                 raise InputError(
                     f"for {batch.size} samples of shape {batch.inputs.shapes}, the model gives outputs of "

@@ -28,6 +28,7 @@ from photonsim.studies.check.sweeps import sweeps
 from photonsim.studies.check.verdict import digital_scores, verdict
 from photonsim.studies.check.visits import Subject
 from photonsim.studies.workers import check_workers, open_pool
+from photonsim.training import Samples
 
 _LARGE_BATCH = 1024  # for the energy once loading the tiles is shared
 _SWEPT_TRIALS = 36  # about; only the progress bar uses it
@@ -36,7 +37,7 @@ _SWEPT_TRIALS = 36  # about; only the progress bar uses it
 def check(
     model: nn.Module,
     chip: Chip | Die,
-    batches: Iterable[Any],
+    batches: Samples | Iterable[Any],
     *,
     ranges: Any = None,
     tolerance: float | None = None,
@@ -57,7 +58,8 @@ def check(
 
     Args:
         chip: a Chip, from which dies are fabricated; or a Die, such as a twin, to predict that one die.
-        batches: any iterable of (inputs, labels). Inputs are a tensor, a tuple or a dict. It is read once.
+        batches: `Samples`, or any iterable of (inputs, labels), which is read once. Inputs are a tensor, a
+            tuple or a dict.
         ranges: a typical batch of inputs, best from the training set. By default, some from `batches`.
         tolerance: how much worse than digital a die may be, in the metric's units: 1 point of accuracy.
         required_yield: the share of the dies that must be within the tolerance.
