@@ -9,9 +9,7 @@ import photonsim as ps
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 torch.set_num_threads(1)  # for the fixtures of a module, which come before those of a test
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = (
-        "1"  # Triton reads this as it is imported, which torch may do at any time
-    )
+    os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported, which torch may do at any time
 
 
 @pytest.fixture(scope="session")

@@ -322,3 +322,15 @@ def test_humps_and_clipped_sweeps_are_refused():
     ):
         with pytest.raises(ps.InputError, match=message):
             ps.fit(part, columns)
+
+
+def test_a_fit_never_raises_a_heaters_power_limit():
+    power_mw = np.linspace(0, 10, 21)
+    noise_nm = np.random.default_rng(0).normal(0, 1e-4, 21)
+    sweep = {"Power (mW)": power_mw, "Resonance (nm)": 1550 + 0.1 * power_mw + noise_nm}
+    (note,) = ps.fit("heater", sweep, chip="mrr4").chip_notes()
+    assert note.startswith("No chip is written") and "raise bank.heater.max_power_mw" in note
+    heater = ps.fit(
+        "heater", sweep, chip=ps.Chip.load("mrr4", {"bank.heater.max_power_mw": 30})
+    ).chip.bank.heater
+    assert (heater.max_power_mw, heater.efficiency_nm_per_mw) == pytest.approx((30, 0.1), rel=1e-3)

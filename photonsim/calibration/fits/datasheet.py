@@ -84,7 +84,7 @@ def _ring(values: dict[str, float], bank: MicroringBank) -> Changes:
 
 
 def _heater(found: Finding, bank: MicroringBank) -> Changes:
-    fields, notes, most_mw = {}, [], bank.heater.max_power_mw
+    fields, notes, most_mw = {}, [], bank.heater.max_power_mw  # no sweep shows what a heater can take
     efficiency = (
         found.figures["efficiency_nm_per_mw"].value if "efficiency_nm_per_mw" in found.figures else None
     )
@@ -93,14 +93,6 @@ def _heater(found: Finding, bank: MicroringBank) -> Changes:
         notes.append("In the chip, this heater moves a ring by half an FSR at that power.")
     if efficiency is not None:
         fields["efficiency_nm_per_mw"] = efficiency
-        if efficiency < bank.heater.efficiency_nm_per_mw:
-            fields["max_power_mw"] = most_mw = (
-                math.ceil(most_mw * bank.heater.efficiency_nm_per_mw / efficiency * 10) / 10
-            )
-            notes.append(
-                f"To keep its tuning range the chip allows {most_mw:g} mW a heater; "
-                "check that yours can take it."
-            )
     if rise := found.figures.get("resistance_rise_per_mw"):
         fields["nonlinearity"] = rise.value * most_mw if rise.value > 2 * (rise.sigma or 0) else 0.0
     if not fields:
