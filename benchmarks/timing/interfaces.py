@@ -57,10 +57,14 @@ def _measure(number, size, timer):
     return in_python, statistics.median_low(commands)
 
 
+def _stay_on_the_cpu():
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def run(options, scores):
     table("Tasks", ["task"], ["Python, s", "added MiB", "command, s", "peak MiB"])
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+    with ProcessPoolExecutor(1, get_context("spawn"), _stay_on_the_cpu) as fresh:
         for number, task in enumerate(TASKS):
             for size in (task.usual, 10 * task.usual) if task.usual else (None,):
                 if options.match in (name := task.name.format(size)):

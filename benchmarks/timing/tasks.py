@@ -55,7 +55,7 @@ def check(dies, samples, folder):
     np.savez(data, x_train=inputs[:256], y_train=labels[:256], x_test=inputs, y_test=labels)
     save_file(model.state_dict(), weights)
     batches = list(zip(inputs.split(256), labels.split(256), strict=True))
-    plan = {"dies": dies, "paired_dies": 2, "jobs": 1}
+    plan = {"dies": dies, "paired_dies": 2, "jobs": 1, "device": "cpu"}
     options = [f"--{name.replace('_', '-')}={value}" for name, value in plan.items()]
     command = ["check", "timing.tasks:small_mlp", "--weights", weights, "--chip", "bank16", "--data", data]
     return Ways(
