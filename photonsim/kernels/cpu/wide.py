@@ -86,7 +86,7 @@ def _convert(
         start, drawn = (strip * plan.inputs + column * width) * LANES, 2 * (column - first) * pairs
         for top in range(0, rows, 4):
             row = (tile * height + top) * width
-            if strip == 0:  # the tiles that come next
+            if strip == 0 and width > SPAN:  # the next tile; narrower ones gain nothing
                 _prefetch(job.tiles, row + (last - first) * height * width, 4 * width)
             four = _four_rows(_zeros(), panel.light, start, used, job.tiles, row, rows - top, (width, 1))
             _store_four(panel.currents, top * LANES, four)
