@@ -133,7 +133,7 @@ class Die:
     def _row_gains(self) -> dict[tuple[torch.dtype, torch.device], Tensor]:
         return {}
 
-    def _row_gain(self, like: Tensor) -> Tensor:
+    def row_gain(self, like: Tensor) -> Tensor:
         """From a row's transmission to its weight, in which ±1 is the chip's weight range."""
         if (key := (like.dtype, like.device)) not in self._row_gains:
             with torch.inference_mode(False):
@@ -143,12 +143,12 @@ class Die:
 
     def solve(self, tiles: Tensor, start: Tensor | None = None) -> Tensor:
         """The controls for weights of shape (turns, cores, outputs, inputs), were this the real die."""
-        return self.bank(tiles).solve(tiles / self._row_gain(tiles), start)
+        return self.bank(tiles).solve(tiles / self.row_gain(tiles), start)
 
     def respond(self, controls: Tensor) -> Response:
         """The weights that these controls give, detectors included."""
         weight, total = self.bank(controls).respond(controls)
-        gain = self._row_gain(controls)
+        gain = self.row_gain(controls)
         return Response(weight * gain, gain if total is None else total * gain)
 
     @cached_property

@@ -15,8 +15,13 @@ from photonsim.kernels.simd import Floats
 
 def _fused(die: Die, tiles: Tensor) -> tuple[Behavioral, list[Floats]] | None:
     bank = die.bank(tiles)
-    if isinstance(bank, Behavioral) and threads.takes(tiles) and tiles.is_contiguous() and bank._figures:
-        return bank, bank._figures
+    if (
+        isinstance(bank, Behavioral)
+        and threads.takes(tiles)
+        and tiles.is_contiguous()
+        and bank.kernel_figures
+    ):
+        return bank, bank.kernel_figures
     return None
 
 
@@ -37,7 +42,7 @@ def solve_in_place(twin: Die, tiles: Tensor, start: Tensor | None) -> Tensor:
             overwrite=True,
         )
     (bank, figures), flat = fused, _flat(tiles)
-    scale = _for_each_cell(twin._row_gain(tiles), tiles)
+    scale = _for_each_cell(twin.row_gain(tiles), tiles)
     cells.solve(flat, *figures, bank.rounds, bank.steps, scale=scale, out=flat)
     return tiles
 
@@ -50,7 +55,7 @@ def respond(
     With `overwrite`, the controls are lost.
     """
     if (fused := _fused(die, controls)) is not None:
-        weights, of_rows = controls if overwrite else torch.empty_like(controls), die._row_gain(controls)
+        weights, of_rows = controls if overwrite else torch.empty_like(controls), die.row_gain(controls)
         scale = _for_each_cell(of_rows, controls) * gain
         cells.respond(_flat(controls), *fused[1], scale=scale, out=_flat(weights))
         return weights, [of_rows[..., 0].expand(controls.shape[:-1]).contiguous()] * len(channels)

@@ -91,7 +91,7 @@ class Behavioral(Bank):
         return result.view(base.shape)
 
     @cached_property
-    def _figures(self) -> list[Floats] | None:
+    def kernel_figures(self) -> list[Floats] | None:
         figures = (self.gain, self.offset, self.from_left, self.from_right)
         if not threads.takes(*figures):
             return None
@@ -99,7 +99,7 @@ class Behavioral(Bank):
 
     def _fused(self, kernel: Callable[..., Floats], tiles: Tensor, *options: int) -> Tensor | None:
         """The kernel's result, or None where only torch can give it."""
-        if self._figures is None or not threads.takes(tiles):
+        if self.kernel_figures is None or not threads.takes(tiles):
             return None
-        flat = tiles.contiguous().numpy().reshape(len(tiles), *self._figures[0].shape)
-        return torch.from_numpy(kernel(flat, *self._figures, *options).reshape(tiles.shape))
+        flat = tiles.contiguous().numpy().reshape(len(tiles), *self.kernel_figures[0].shape)
+        return torch.from_numpy(kernel(flat, *self.kernel_figures, *options).reshape(tiles.shape))
