@@ -1,6 +1,9 @@
 """Each path of the CPU's two kernels against the plain torch reference, at the edges of its loops."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -72,3 +75,10 @@ def test_nan_stays_in_its_sample_among_few():
     nan = cpu.multiply(windows, optics, scaling, 0).output.isnan()
     assert nan[1].all()
     assert not nan[0::2].any()
+
+
+@pytest.mark.parametrize(("features", "lanes"), [("", 16), ("+avx512f", 32)])
+def test_the_lanes_follow_the_cpu_that_numba_compiles_for(features, lanes):
+    """Machines with the same setting share cached kernels, which must agree with Python on their lanes."""
+    command = [sys.executable, "-c", "from photonsim.kernels.simd import LANES; print(LANES)"]
+    assert int(subprocess.check_output(command, env=os.environ | {"NUMBA_CPU_FEATURES": features})) == lanes

@@ -107,3 +107,23 @@ def test_an_edited_bias_takes_effect_in_inference(sign):
         unchanged = copy.deepcopy(sim)
         sim.bias.data += 3
         torch.testing.assert_close(sim(x), unchanged(x) + 3)
+
+
+@pytest.mark.parametrize("chip", ["bank16", "mrr4"])
+@pytest.mark.parametrize("gradients", [False, True])
+def test_the_same_weights_in_other_groups_are_programmed_again(chip, gradients):
+    model, x = nn.Conv1d(3, 4, 2).eval(), torch.rand(8, 6, 5)
+    sim = ps.compile(model, ps.Chip.load(chip).only("weights"), x[:, :3])
+    with torch.set_grad_enabled(gradients):
+        for groups in (1, 2, 1):
+            sim.groups = model.groups = groups
+            torch.testing.assert_close(sim(x[:, : 3 * groups]), model(x[:, : 3 * groups]), atol=0.05, rtol=0)
+
+
+def test_a_lone_bias_may_be_a_slice():
+    model, x = nn.Linear(5, 1), torch.rand(4, 5)
+    model.bias = nn.Parameter(torch.ones(1, 4)[:, 1])
+    with torch.no_grad():
+        torch.testing.assert_close(
+            ps.compile(model, ps.Chip.load("bank16"), x).eval()(x), model(x), atol=0.1, rtol=0
+        )

@@ -6,18 +6,19 @@ Nothing here checks bounds.
 """
 
 import operator
-import platform
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 from numpy.typing import NDArray
 
-_WIDE = platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features().get("avx512f", False)
+# Of the CPU that numba compiles for: under NUMBA_CPU_NAME=generic, unlike machines share cached kernels.
+_WIDE = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 LANES = 32 if _WIDE else 16  # two registers, so that one's latency hides behind the other's work
 
 Vec = Any

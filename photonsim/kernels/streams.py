@@ -26,22 +26,23 @@ def normal(shape: tuple[int, ...], source: torch.Generator) -> torch.Tensor:
 
 def fingerprint(tensor: torch.Tensor) -> int:
     """A hash of a tensor's contents, which sees the edits that its version counter misses."""
-    return xxhash.xxh3_64_intdigest(
-        tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
-    )
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])  # one value keeps any stride
+    return xxhash.xxh3_64_intdigest(flat.view(torch.uint8).numpy().data)
 
 
 def checksum(matrices: torch.Tensor) -> Scalar:
-    """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64.
+    """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64, and tells apart the
+    same values in another number of matrices.
 
     On an accelerator it sums each value's bits times a random odd number for its row and one for its column.
     """
     if matrices.is_cpu:
-        return fingerprint(matrices) >> 1
+        return (fingerprint(matrices) >> 1) ^ (len(matrices) - 1)
     bits = matrices.flatten(0, -2).view(torch.int32)
     for_rows, for_columns = (_odd_numbers(axis, size, bits.device) for axis, size in enumerate(bits.shape))
     parts = bits.split(max(1, _SUMMED_AT_ONCE // bits.shape[1]))
-    return (torch.cat([(part * for_columns).sum(1) for part in parts]) * for_rows).sum()
+    sums = torch.cat([(part * for_columns).sum(1) for part in parts])
+    return (sums * for_rows).sum() ^ (len(matrices) - 1)
 
 
 @functools.lru_cache(maxsize=512)
