@@ -159,7 +159,8 @@ def _train(
     }
     if job.chip is None:
         assert job.recipe is not None
-        model = _quickened(model) if built_in else model
+        if built_in and any(isinstance(layer, nn.Conv2d) for layer in model.children()):
+            model = _quickened(model)
         return model, train(model, data.train, job.recipe, **options)
     if job.recipe is None:
         return deploy(model, job.chip, data.train, seed=job.seed), History([], {}, False)
@@ -175,7 +176,7 @@ def _train(
 
 
 def _quickened(model: nn.Module) -> nn.Module:
-    """A built-in network that trains faster digitally. A user's `view` could fail on channels-last images."""
+    """A built-in CNN that trains faster digitally. A user's `view` could fail on channels-last images."""
     layers = [FusedMZM() if isinstance(layer, MZM) else layer for layer in model.children()]
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
