@@ -120,6 +120,17 @@ def test_the_same_weights_in_other_groups_are_programmed_again(chip, gradients):
             torch.testing.assert_close(sim(x[:, : 3 * groups]), model(x[:, : 3 * groups]), atol=0.05, rtol=0)
 
 
+def test_one_weight_in_two_groupings_of_one_pass_is_two_layers():
+    class Both(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x[:, :3]) + torch.conv1d(x, self.weight, groups=2)
+
+    model, x = Both(3, 4, 2), torch.rand(8, 6, 5)
+    sim = ps.compile(model, ps.Chip.load("bank16").only("weights"), x)
+    torch.testing.assert_close(sim(x), model(x), atol=0.05, rtol=0)
+    assert len(ps.summary(sim).layers) == 2
+
+
 def test_a_lone_bias_may_be_a_slice():
     model, x = nn.Linear(5, 1), torch.rand(4, 5)
     model.bias = nn.Parameter(torch.ones(1, 4)[:, 1])

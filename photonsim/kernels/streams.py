@@ -31,18 +31,17 @@ def fingerprint(tensor: torch.Tensor) -> int:
 
 
 def checksum(matrices: torch.Tensor) -> Scalar:
-    """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64, and tells apart the
-    same values in another number of matrices.
+    """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64.
 
     On an accelerator it sums each value's bits times a random odd number for its row and one for its column.
     """
     if matrices.is_cpu:
-        return (fingerprint(matrices) >> 1) ^ (len(matrices) - 1)
+        return fingerprint(matrices) >> 1
     bits = matrices.flatten(0, -2).view(torch.int32)
     for_rows, for_columns = (_odd_numbers(axis, size, bits.device) for axis, size in enumerate(bits.shape))
     parts = bits.split(max(1, _SUMMED_AT_ONCE // bits.shape[1]))
     sums = torch.cat([(part * for_columns).sum(1) for part in parts])
-    return (sums * for_rows).sum() ^ (len(matrices) - 1)
+    return (sums * for_rows).sum()
 
 
 @functools.lru_cache(maxsize=512)

@@ -110,7 +110,7 @@ class Interceptor(TorchFunctionMode):
         self.origins.record(getattr(func, "__name__", ""), args, kwargs, result)
         return result
 
-    def name_of(self, weight: Tensor, origin: Origin | None = None) -> str | None:
+    def name_of(self, weight: Tensor, origin: Origin | None = None, groups: int = 1) -> str | None:
         """The photonic layer that `weight` makes, or None if it is no weight or is to stay digital.
         An operation that has rearranged a weight gives its `origin`."""
         origin, digital = origin or self.origins.of(weight), self.runtime.digital
@@ -119,7 +119,7 @@ class Interceptor(TorchFunctionMode):
             origin = self.origins.of(own)
         if origin is None or origin.source == Source.CONSTANT or not weight.is_floating_point():
             return None
-        name = self.runtime.names.of(origin, weight)
+        name = self.runtime.names.of(origin, weight, groups)
         return None if self.scopes[-1].name in digital or origin.name.rpartition(".")[0] in digital else name
 
     def multiply(

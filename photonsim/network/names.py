@@ -17,16 +17,20 @@ class Names:
     """What a compiled model remembers of its weights from one pass to the next."""
 
     stored: dict[Any, str] = field(default_factory=dict)  # where computed weights are kept, for `Origins`
-    _forms: dict[str, tuple[tuple[int, ...], bool]] = field(default_factory=dict)
+    _forms: dict[str, tuple[tuple[int, ...], bool, int]] = field(default_factory=dict)
 
-    def of(self, origin: Origin, weight: Tensor) -> str:
+    def of(self, origin: Origin, weight: Tensor, groups: int) -> str:
         """`fc` for the weight `fc.weight`, however it is parametrized. A slice is marked, and so is a
-        transpose or another shape of a weight that was first used otherwise."""
+        transpose, another shape or another grouping of a weight that was first used otherwise."""
         name = _plain(origin.name)
         if weight is not origin.tensor and origin.tensor is not None:
             name += _part(weight, origin.tensor)
-        form = shape, transposed = tuple(weight.shape), _transposed(weight)
-        first_shape, first_transposed = self._forms.setdefault(name, form)
+        shape, transposed = tuple(weight.shape), _transposed(weight)
+        first_shape, first_transposed, first_groups = self._forms.setdefault(
+            name, (shape, transposed, groups)
+        )
+        if groups != first_groups:
+            name += f" in {groups} group(s)"
         if transposed != first_transposed and shape == first_shape[::-1]:
             return f"{name}.T"
         return name if shape == first_shape else f"{name} as {'×'.join(map(str, shape))}"

@@ -68,9 +68,7 @@ class Program:
     def of(cls, matrices: Tensor, clip: Scalar, twin: Die, start: Tensor | None, stale: Scalar) -> "Program":
         """Clip each row at `clip` of its peak. `start` holds earlier controls: the answer, unless `stale`."""
         tiling, (matrices, scale, gain, sums) = Tiling.of(matrices, twin.chip), _scaled(matrices, clip)
-        controls = earlier = (
-            None if start is None or len(start) != tiling.turns else uploaded(start, matrices.device)
-        )
+        controls = earlier = None if start is None else uploaded(start, matrices.device)
         if controls is None or maybe(stale):
             tiles = tiling.cut(matrices, gain)
             solved = layers.solve_in_place(twin, tiles.clamp_(-1, 1) if maybe(clip < 1) else tiles, earlier)

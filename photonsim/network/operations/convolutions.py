@@ -58,7 +58,7 @@ def convolution(
             x, [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
         )
     chip.same_light(input, x)
-    output = chip.multiply(chip.name_of(weight), x, weight, bias, geometry)
+    output = chip.multiply(chip.name_of(weight, groups=groups), x, weight, bias, geometry)
     return output if input.ndim == axes + 2 else output[0]
 
 
@@ -88,7 +88,7 @@ def transposed(
     matrix = weight.flatten(1).unflatten(0, (groups, -1)).mT.flatten(0, 1)
     matrix = matrix.contiguous().view(*matrix.shape, *ones)
     chip.same_light(input, x)
-    name = chip.name_of(matrix, chip.origins.of(weight))
+    name = chip.name_of(matrix, chip.origins.of(weight), groups)
     if name is None:
         chip.neuron_dim = -1 - axes
         return NotImplemented
