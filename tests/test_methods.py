@@ -219,3 +219,12 @@ def test_a_twin_that_recalibration_cannot_mend_is_fitted_afresh():
     sims = (train_in_situ(model, chip, samples, recipe, lab=Lab(recalibrate_every=n))[0] for n in (None, 1))
     before, after = ((sim(samples.inputs) - wanted).norm() for sim in sims)
     assert after < 0.4 * before
+
+
+def test_a_checkpoint_with_one_bit_flipped_is_refused(tmp_path):
+    (checkpoint := Checkpoint(tmp_path / "run")).save(0, {"weights": (weights := torch.ones(8))})
+    content = bytearray(checkpoint.path.read_bytes())
+    content[content.index(weights.numpy().tobytes()) + 3] ^= 1
+    checkpoint.path.write_bytes(content)
+    with pytest.raises(ps.InputError, match="damaged"):
+        checkpoint.load(0)

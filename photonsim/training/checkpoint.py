@@ -2,6 +2,7 @@
 
 import io
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,9 @@ class Checkpoint:
         """What was saved, or None if nothing was."""
         if not self.path.exists():
             return None
-        with reading(f"{self.path}: not a checkpoint"):
+        with reading(f"{self.path}: not a checkpoint"), zipfile.ZipFile(self.path) as archive:
+            if archive.testzip() is not None:  # torch writes checksums, but does not read them
+                raise InputError(f"{self.path}: is damaged; its content does not match its checksum")
             state: dict[str, Any] = torch.load(self.path, "cpu", weights_only=True)
             check_version(self.path, state["format_version"], FORMAT_VERSION)
         if state.get("run") != run:

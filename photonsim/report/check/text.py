@@ -17,7 +17,7 @@ SWEPT = {
 _OUTLYING_CREST = 30  # normally distributed weights stay under 10
 _OUTCOMES = {
     "passes": "which predicts a pass",
-    "unresolved": "which is too near the tolerance to call: check again with this change",
+    "unresolved": "which the paired dies and samples cannot call: check again with this change",
     "fails": "so the check would still fail",
 }
 
@@ -108,6 +108,8 @@ def _limit(result: CheckResult, sweep: Sweep) -> str:
     if sweep.field == DRIFT:
         if sweep.least is None or sweep.most is None:
             return f"changing it alone is not enough, from {values[0]:g} to {values[-1]:+g} {unit}."
+        if sweep.least == sweep.most:
+            return f"of the values tried, only {sweep.least:g} {unit} clearly passes."
         return f"passes from {sweep.least:g} to {sweep.most:+g} {unit}."
     if sweep.most is None:
         return "every value that was tried is beyond the chip's margins."
@@ -122,7 +124,9 @@ def _limit(result: CheckResult, sweep: Sweep) -> str:
         words = f"the least that passes is {sweep.least:.3g} {unit}"
         words += ", the lowest tried" * (sweep.least == values[0])
     if close:
-        words += f"; too near the tolerance to call at {', '.join(f'{v:.3g}' for v in close)} {unit}"
+        words += (
+            f"; the paired dies and samples leave it open at {', '.join(f'{v:.3g}' for v in close)} {unit}"
+        )
     return f"{words}. The chip has {sweep.own:g} {unit}."
 
 

@@ -102,6 +102,10 @@ class Metric:
             )
         return scores.cpu().double().reshape(len(labels), -1).mean(1).numpy()
 
+    @property
+    def loss_limits(self) -> tuple[float, float]:
+        return (-100, 100) if self.is_accuracy else (-math.inf, math.inf)
+
     def loss(self, digital: Values, on_chip: Values) -> Values:
         """How much worse the chip does."""
         return digital - on_chip if self.higher_is_better else on_chip - digital

@@ -99,7 +99,7 @@ class Pairing:
             (metric.loss(exact.scores, run.scores) for exact, run in zip(self._digital, passes, strict=True)),
             100 * metric.is_accuracy,
         )
-        loss, predicted = losses.estimate(), losses.estimate(for_this_data=True)
+        loss, predicted = losses.estimate().within(*metric.loss_limits), losses.estimate(for_this_data=True)
         outcome: Outcome = "unresolved" if predicted.low <= metric.tolerance else "fails"
         worst = losses.quantile(self._required_yield) + (predicted.high - predicted.value) / 2
         if max(predicted.high, worst) <= metric.tolerance:

@@ -68,4 +68,5 @@ def verdict(
         passed = loss.value <= metric.tolerance * (1 + _ROUNDING)
         results.append(DieResult(seed, on_chip.die_means[-1], loss, passed))
         on_die()
-    return Verdict(score(average().add(digital)), score(on_chip), losses.estimate(), results)
+    loss = losses.estimate().within(*metric.loss_limits)
+    return Verdict(score(average().add(digital)), score(on_chip), loss, results)
