@@ -67,7 +67,7 @@ class _Loader(yaml.SafeLoader):
             if problem:
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(path)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)  # type: ignore[no-untyped-call,unused-ignore]
 
 
 for _tag, _pattern in {
