@@ -30,17 +30,17 @@ def fingerprint(tensor: torch.Tensor) -> int:
     return xxhash.xxh3_64_intdigest(flat.view(torch.uint8).numpy().data)
 
 
-def checksum(matrices: torch.Tensor) -> int | torch.Tensor:
+def checksum(weight: torch.Tensor) -> int | torch.Tensor:
     """Like `fingerprint`, for float32, and computed where the tensor is. It fits int64.
 
     On an accelerator it sums each value's bits times a random odd number for its row and one for its column,
     and keeps the 53 highest bits.
     """
-    if matrices.is_cpu:
-        values = matrices.numpy()  # in the order of memory, since a transposed copy would take far longer
+    if weight.is_cpu:
+        values = weight.numpy()  # in the order of memory, since a transposed copy would take far longer
         seed = 0 if values.flags.c_contiguous else key(*values.strides)
         return xxhash.xxh3_64_intdigest(values.ravel("K").data, seed) >> 1
-    bits = matrices.flatten(0, -2).view(torch.int32)
+    bits = weight.flatten(1).view(torch.int32)
     for_rows, for_columns = (_odd_numbers(axis, size, bits.device) for axis, size in enumerate(bits.shape))
     parts = bits.split(max(1, _SUMMED_AT_ONCE // bits.shape[1]))
     sums = torch.cat([(part * for_columns).sum(1) for part in parts])

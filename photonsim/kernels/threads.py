@@ -1,12 +1,12 @@
 """Running a numba kernel on as many threads as torch uses, and out of the sight of `torch.compile`."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import numba
 import torch
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch.autograd import forward_ad
 
 _WORK_FOR_A_THREAD = 500_000  # multiply-adds; less does not pay for waking a thread
@@ -23,7 +23,8 @@ def eager(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return (hidden if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+        watched = torch.compiler.is_dynamo_compiling() or get_eval_frame_callback()
+        return (hidden if watched else function)(*args, **kwargs)
 
     return call
 

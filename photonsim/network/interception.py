@@ -68,7 +68,7 @@ class Scope:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         interceptor = None if torch.compiler.is_dynamo_compiling() else _current.get()
         if interceptor is not None and interceptor.runtime is self.runtime:
-            return interceptor.within(self, self.__wrapped__, *args, **kwargs)
+            return interceptor.within(self, self.__wrapped__, args, kwargs)
         return self._outermost(*args, **kwargs)
 
     @eager
@@ -80,7 +80,7 @@ class Scope:
         if self.runtime.hardware.exact and not self.runtime.metered:
             return self.__wrapped__(*args, **kwargs)
         interceptor = Interceptor(self.runtime)
-        return interceptor.run(interceptor.within, self, self.__wrapped__, *args, **kwargs)
+        return interceptor.run(interceptor.within, self, self.__wrapped__, args, kwargs)
 
 
 def _refuse_graph() -> NoReturn:
@@ -125,7 +125,7 @@ class Interceptor(TorchFunctionMode):
             _current.reset(token)
             self.origins.keep_cached()
 
-    def within(self, scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def within(self, scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.scopes.append(scope)
         try:
             self.origins.enter(scope.name, scope.module)
@@ -217,4 +217,4 @@ class Interceptor(TorchFunctionMode):
 def _resume(scope: Scope, neuron_dim: int | None, function: Callable[..., Any], /, *args: Any) -> Any:
     interceptor = Interceptor(scope.runtime)
     interceptor.neuron_dim = neuron_dim
-    return interceptor.run(interceptor.within, scope, function, *args)
+    return interceptor.run(interceptor.within, scope, function, args, {})

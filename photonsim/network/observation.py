@@ -27,11 +27,16 @@ from photonsim.nn.modulated import Activations, Curve
 class Use:
     """Of one photonic layer, over all its calls."""
 
-    weights: Tensor  # (groups, outputs, inputs)
+    weight: Tensor  # no view of it, which `weight_changes` would take for a way to write to it
+    groups: int
     seen: Observed
     dropout_gain: float | None  # as in `LayerState`
     vectors: int
     calls: int = 1
+
+    @property
+    def weights(self) -> Tensor:
+        return matrices(self.weight, self.groups)
 
 
 class DigitalWork(NamedTuple):
@@ -98,7 +103,8 @@ class _Observer(Interceptor):
             # This is no work of the model's, and is slow to watch. Another device may itself be a mode.
             with torch._C._DisableTorchDispatch() if x.is_cpu else nullcontext():
                 seen = Observed.of(windows, may_fix_a_range(self.runtime.scheme, self.runtime.hardware.chip))
-            use = Use(matrices(weight, geometry), seen, self._light.gain(x), windows.count)
+            kept = weight if isinstance(weight, nn.Parameter) else weight.detach()
+            use = Use(kept, geometry.groups, seen, self._light.gain(x), windows.count)
             if earlier := uses.get(name):
                 use.seen, use.vectors, use.calls = (
                     earlier.seen + use.seen,

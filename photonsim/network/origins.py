@@ -36,6 +36,7 @@ class Origin(NamedTuple):
 
 
 _CONSTANT = Origin(Source.CONSTANT, "", None)
+_BUFFER, _PARAMETER = Source.BUFFER, Source.PARAMETER  # an enum's attributes are slow to look up
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -52,34 +53,37 @@ class Origins:
     def __init__(self, root: nn.Module, stored: dict[Any, str]) -> None:
         """`stored` holds what `keep_attributes` and `keep_cached` found in earlier passes."""
         self._modules, self._stored = list(root.named_modules()), stored
-        self._known: dict[int, tuple[Tensor, Origin]] = {}  # a tensor is held, so that its id stays its own
+        # A tensor is held, so that its id stays its own. Few are asked for, so each `Origin` is made then.
+        self._known: dict[int, tuple[Tensor, Source, str, str, Tensor | None]] = {}
         for name, module in reversed(self._modules):
             self.enter(name, module)
         for key, tensor in parametrize._cache.items():
             if tensor is not None and key in stored:
-                self._known[id(tensor)] = tensor, Origin(Source.PARAMETER, stored[key], tensor)
+                self._known[id(tensor)] = tensor, Source.PARAMETER, "", stored[key], tensor
 
     def enter(self, name: str, module: nn.Module) -> None:
         """A module's own tensors take its name, so a tied weight is a layer of each module that uses it."""
-        prefix, known, parameters = f"{name}." if name else "", self._known, module._parameters
-        for source, tensors in ((Source.BUFFER, module._buffers), (Source.PARAMETER, parameters)):
-            for key, tensor in tensors.items():
-                if tensor is not None:
-                    known[id(tensor)] = tensor, Origin(source, prefix + key, tensor)
+        known, parameters = self._known, module._parameters
+        for key, tensor in module._buffers.items():
+            if tensor is not None:
+                known[id(tensor)] = tensor, _BUFFER, name, key, tensor
+        for key, tensor in parameters.items():
+            if tensor is not None:
+                known[id(tensor)] = tensor, _PARAMETER, name, key, tensor
         for key, tensor in _attributes(module):
             # Pruning and the older norms compute a weight before the module runs, and leave it here.
             if f"{key}_orig" in parameters or f"{key}_v" in parameters:
-                known[id(tensor)] = tensor, Origin(Source.PARAMETER, prefix + key, tensor)
-            elif id(tensor) not in known:
-                source = Source.PARAMETER if prefix + key in self._stored else Source.ATTRIBUTE
-                known[id(tensor)] = (
-                    tensor,
-                    Origin(source, self._stored.get(prefix + key, prefix + key), tensor),
-                )
+                known[id(tensor)] = tensor, _PARAMETER, name, key, tensor
+            elif (stored := self._stored.get(_joined(name, key))) is not None:
+                known.setdefault(id(tensor), (tensor, _PARAMETER, "", stored, tensor))
+            else:
+                known.setdefault(id(tensor), (tensor, Source.ATTRIBUTE, name, key, tensor))
 
     def of(self, tensor: Tensor) -> Origin | None:
-        known = self._known.get(id(tensor))
-        return known and known[1]
+        if (known := self._known.get(id(tensor))) is None:
+            return None
+        _, source, module, key, named = known
+        return Origin(source, _joined(module, key), named)
 
     def weight(self, tensor: Tensor) -> Origin | None:
         """Its origin, if a parameter went into it."""
@@ -89,6 +93,9 @@ class Origins:
     def record(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         """Follow one call of torch."""
         written = args[0] if function == "__setitem__" else result
+        plain = args and type(written) is type(args[0]) is Tensor and function not in _BLANK
+        if plain and id(args[0]) not in self._known and id(written) not in self._known:
+            return  # most calls make one activation of another
         results = [written] if type(written) is Tensor else list(tensors_in(written))
         if not results:
             return
@@ -101,7 +108,7 @@ class Origins:
                 return
             if origin.rank > best.rank:
                 best = origin
-        self._known.update({id(tensor): (tensor, best) for tensor in results})
+        self._known.update({id(tensor): (tensor, best.source, "", *best[1:]) for tensor in results})
 
     def _forget(self, tensor: Tensor | None) -> None:
         """An activation was written into `tensor`, and so into any that it is a view of."""
@@ -112,16 +119,21 @@ class Origins:
     def keep_attributes(self) -> None:
         """Note the attributes that now hold a computed weight, which later passes may use as it is."""
         for name, module in self._modules:
-            self._keep((f"{name}.{key}".removeprefix("."), tensor) for key, tensor in _attributes(module))
+            self._keep((_joined(name, key), tensor) for key, tensor in _attributes(module))
 
     def keep_cached(self) -> None:
         """Likewise for the weights that `parametrize.cached` holds."""
-        self._keep(parametrize._cache.items())
+        if parametrize._cache:
+            self._keep(parametrize._cache.items())
 
     def _keep(self, places: Iterable[tuple[Any, Tensor | None]]) -> None:
         for place, tensor in places:
             if tensor is not None and (origin := self.weight(tensor)):
                 self._stored[place] = origin.name
+
+
+def _joined(module: str, key: str) -> str:
+    return f"{module}.{key}" if module else key
 
 
 def _attributes(module: nn.Module) -> list[tuple[str, Tensor]]:

@@ -33,7 +33,7 @@ class _Widener(Interceptor):
             return exact
         layer, windows = self.runtime.layer(name), geometry.windows(x)
         if not layer.lit and layer.encoding.overflowing(windows) > _OVERFLOWING:
-            layer.fit(Observed.of(windows), matrices(weight, geometry))
+            layer.fit(Observed.of(windows), matrices(weight, geometry.groups))
         for _ in range(_TRIES):
             stand_in, ranges = layer.copied(), layer.encoding.ranges
             output = stand_in(x, weight, bias, geometry, training=False, with_gradients=False)

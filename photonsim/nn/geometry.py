@@ -36,23 +36,29 @@ class Geometry(Protocol):
         """Those for the input, the weight and the bias."""
 
 
-def matrices(weight: Tensor, geometry: Geometry) -> Tensor:
+def matrices(weight: Tensor, groups: int) -> Tensor:
     """A layer's weight as (groups, outputs, inputs), in float32."""
-    return _in_float32(weight).reshape(geometry.groups, weight.shape[0] // geometry.groups, -1)
+    return in_float32(weight).reshape(groups, weight.shape[0] // groups, -1)
 
 
-def _in_float32(tensor: Tensor) -> Tensor:
-    tensor = tensor.detach()
+def in_float32(tensor: Tensor) -> Tensor:
+    """And detached."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     return tensor if tensor.dtype == torch.float32 else tensor.float()
+
+
+def autocast_kind(x: Tensor) -> str | None:
+    """The type of its device, if autocast is on there."""
+    kind = "cpu" if x.is_cpu else x.device.type
+    return kind if torch.is_autocast_enabled(kind) else None
 
 
 def output_form(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Form:
     """`geometry.empty_output`, which is remembered for calls of the same kind."""
-    kind = "cpu" if x.is_cpu else x.device.type
     call = (
-        geometry, torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
-        x.shape, x.dtype, x.device, weight.shape, weight.dtype, weight.device,
-        None if bias is None else (bias.shape, bias.dtype, bias.device),
+        geometry, (kind := autocast_kind(x)) and torch.get_autocast_dtype(kind),
+        x.shape, x.dtype, x.is_cpu or x.device, weight.shape, weight.dtype, weight.is_cpu or weight.device,
+        None if bias is None else (bias.shape, bias.dtype, bias.is_cpu or bias.device),
     )  # fmt: skip
     if (form := _forms.get(call)) is None:
         if len(_forms) >= _REMEMBERED:
@@ -72,11 +78,10 @@ def _grid(counts: tuple[int, ...], steps: tuple[int, ...], device: torch.device)
 
 
 def _source(x: Tensor, features: int) -> Tensor:
-    x = _in_float32(x).contiguous()
-    return x if x.shape[1:] == (features,) else x.view(-1, features)
+    x = in_float32(x).contiguous()
+    return x if x.ndim == 2 and x.shape[1] == features else x.view(-1, features)
 
 
-@dataclass(frozen=True)
 class Dense:
     groups, neuron_dim = 1, -1
 

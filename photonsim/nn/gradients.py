@@ -10,7 +10,7 @@ from photonsim.chip.tiling import Tiling
 from photonsim.kernels.job import Windows
 from photonsim.kernels.taps import SHARP, Taps
 from photonsim.kernels.threads import eager
-from photonsim.nn.geometry import Geometry, matrices, output_form
+from photonsim.nn.geometry import Geometry, autocast_kind, matrices, output_form
 from photonsim.nn.program import Program
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ def send_errors(layer: "PhotonicLayer", errors: Tensor, weights: Tensor) -> Tens
     if layer.hardware.exact:
         layer.count(Tiling.of(weights, layer.hardware.chip), windows.count, passes=2)
         return torch.einsum("vgi,goi->vgo", errors, weights)
-    output, _ = layer.run(windows, weights.contiguous(), None, training=True, with_gradients=True)
+    output, _ = layer.run(
+        windows, weights.contiguous().flatten(0, 1), None, training=True, with_gradients=True
+    )
     return output.view(*errors.shape[:2], -1) * peaks
 
 
@@ -61,7 +63,7 @@ def _by_vector(
         if transposed is None:
             back = torch.einsum("vgo,goi->vgi", errors, applied.float().reshape(*errors.shape[1:], -1))
         else:
-            back = send_errors(transposed, errors, matrices(weight, geometry).mT)
+            back = send_errors(transposed, errors, matrices(weight, geometry.groups).mT)
         (of_x,) = torch.autograd.grad(
             parts, given, [back, back.nan_to_num(0, 0, 0)][: len(parts)], create_graph=twice
         )
@@ -71,8 +73,7 @@ def _by_vector(
 
 
 def _without_autocast(x: Tensor) -> AbstractContextManager[None]:
-    kind = "cpu" if x.is_cpu else x.device.type
-    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else _AS_IT_IS
+    return torch.autocast(kind, enabled=False) if (kind := autocast_kind(x)) else _AS_IT_IS
 
 
 def through_hardware(
@@ -83,7 +84,7 @@ def through_hardware(
         return geometry.exact(x, weight, bias).clone(), None
     shape, dtype = output_form(x, weight, bias, geometry)
     with _without_autocast(x):
-        output, program = layer.run(geometry.windows(x), matrices(weight, geometry), bias, *modes)
+        output, program = layer.run(geometry.windows(x), weight, bias, *modes)
     output.resize_(shape)  # a view would refuse an in-place activation
     return output if dtype == output.dtype else output.to(dtype), program
 

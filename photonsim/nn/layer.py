@@ -2,20 +2,19 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from photonsim.chip.tiling import Tiling
-from photonsim.kernels import streams, threads
+from photonsim.kernels import threads
 from photonsim.kernels.job import Windows
 from photonsim.kernels.transfers import Count, downloaded
 from photonsim.nn.codes import Codes
 from photonsim.nn.encoding import Encoding, Extremes, Observed, Scheme, fitted
+from photonsim.nn.encoding.choice import may_fix_a_range
 from photonsim.nn.geometry import Geometry, matrices
 from photonsim.nn.gradients import Backward, OnHardware, through_hardware
 from photonsim.nn.hardware import Hardware
@@ -23,18 +22,7 @@ from photonsim.nn.program import Program
 from photonsim.nn.sending import Sender
 from photonsim.nn.state import LayerState, call_key
 from photonsim.nn.tally import CallWork, ClippingWarning, Tally, heavy_clipping
-
-_checksums: ContextVar[dict[str, int] | None] = ContextVar("checksums", default=None)
-
-
-@contextmanager
-def weights_held() -> Iterator[None]:
-    """For calls between which no weight can change: each layer then looks at its weights only once."""
-    token = _checksums.set({})
-    try:
-        yield
-    finally:
-        _checksums.reset(token)
+from photonsim.nn.weight_changes import checksum
 
 
 class _Clipping(NamedTuple):
@@ -127,7 +115,7 @@ class PhotonicLayer:
         if self._exact is not None and self._exact[0] == form:
             self._count(self._exact[1])
         else:
-            tiling = Tiling.of(matrices(weight, geometry), self.hardware.chip)
+            tiling = Tiling.of(matrices(weight, geometry.groups), self.hardware.chip)
             self._exact = form, self.count(tiling, geometry.windows(x).count, passes)
 
     def copied(self) -> "PhotonicLayer":
@@ -167,16 +155,16 @@ class PhotonicLayer:
         state.recent_peak, state.recent_clipping, state.shared = 0.0, 0.0, False
 
     def run(
-        self, windows: Windows, weights: Tensor, bias: Tensor | None, training: bool, with_gradients: bool
+        self, windows: Windows, weight: Tensor, bias: Tensor | None, training: bool, with_gradients: bool
     ) -> tuple[Tensor, Program]:
         """The output as (samples, outputs, places), and the program that gave it."""
-        state = self._state
+        state, summed = self._state, checksum(self.name, weight, not with_gradients)
+        weights = matrices(weight, windows.taps.shape[0])
         if state.encoding is None:  # a branch that the inputs given to `compile` never took
             self.fit(Observed.of(windows), weights)
-        fingerprint, extremes = self._inspect(windows, weights, training)
+        fingerprint, extremes = self._inspect(windows, summed, training)
         changed = state.fingerprint not in (None, fingerprint)
         if learning := training and (with_gradients or changed):
-            assert extremes is not None
             state.follow(
                 extremes, changed, lambda peak: self.fit(Observed.of(windows), weights, peak), weights.device
             )
@@ -190,22 +178,23 @@ class PhotonicLayer:
         self._account(work, reading[1:], learning)
         return reading.output, program
 
-    def _inspect(self, windows: Windows, weights: Tensor, training: bool) -> tuple[int, Extremes | None]:
-        """The weights' fingerprint, and the inputs' extremes if they matter: one wait for an accelerator."""
-        held = _checksums.get()
-        checksum = held[self.name] if held and self.name in held else streams.checksum(weights)
-        bounds: Sequence[Any] = (
-            Extremes.on_device(windows) if training or self.encoding.watches_inputs else ()
+    def _inspect(self, windows: Windows, summed: int | Tensor, training: bool) -> tuple[int, Extremes | None]:
+        """The weights' fingerprint, and the inputs' extremes if they matter: one wait for an accelerator.
+
+        In training they tell a fixed range how far to grow, and a frozen layer that a step has begun.
+        """
+        new_weights = isinstance(summed, int) and self._state.fingerprint not in (None, summed)
+        matter = self.encoding.watches_inputs or (
+            training and (not new_weights or may_fix_a_range(self.scheme, self.hardware.chip))
         )
+        bounds: Sequence[Any] = Extremes.on_device(windows) if matter else ()
         clipped = self._unread.clipped if self._unread else ()
-        if clipped or not weights.is_cpu:
-            (checksum,), *found = downloaded(checksum, *bounds, *clipped)
+        if clipped or not windows.source.is_cpu:
+            (summed,), *found = downloaded(summed, *bounds, *clipped)
             bounds = found[: len(bounds)]
             if clipped:
                 self._note_clipping((int(found[-2][0]), int(found[-1][0])))
-        if held is not None:
-            held[self.name] = int(checksum)
-        return int(checksum), Extremes(*bounds) if bounds else None
+        return int(summed), Extremes(*bounds) if bounds else None
 
     def _for_this_call(self, extremes: Extremes | None, training: bool) -> Encoding:
         encoding, gain = self.encoding, self._state.dropout_gain

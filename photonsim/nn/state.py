@@ -46,16 +46,17 @@ class LayerState:
         return replace(cls(**saved), encoding=saved["encoding"] and restored(saved["encoding"]))
 
     def follow(
-        self, extremes: Extremes, changed: bool, refit: Callable[[float], None], device: torch.device
+        self, extremes: Extremes | None, changed: bool, refit: Callable[[float], None], device: torch.device
     ) -> None:
         """In training, ranges grow at once, and are fitted afresh every so many steps."""
-        stepped = changed or extremes.peak != self.last_peak  # if the layer is frozen, by its inputs
+        peak = 0.0 if extremes is None else extremes.peak
+        stepped = changed or peak != self.last_peak  # if the layer is frozen, by its inputs
         self.steps += stepped
-        self.recent_peak, self.last_peak = max(self.recent_peak, extremes.peak), extremes.peak
+        self.recent_peak, self.last_peak = max(self.recent_peak, peak), peak
         if (changed and self.steps in _REFIT_AFTER) or (stepped and self.steps % _REFIT_EVERY == 0):
             refit(self.recent_peak)
         assert self.encoding is not None
-        if self.dropout_gain is None:
+        if extremes is not None and self.dropout_gain is None:
             self.encoding = self.encoding.holding(extremes)
         if self.recent_clipping > 2 * (ranges := self.encoding.ranges).adc_clipping + 0.002:
             self.encoding = self.encoding.with_ranges(adc=ranges.adc * _ADC_GROWTH)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from photonsim.network.operations.products import linear
-from photonsim.nn.layer import weights_held
+from photonsim.nn.weight_changes import weights_held
 
 if TYPE_CHECKING:
     from photonsim.network.interception import Interceptor
