@@ -2,8 +2,9 @@
 
 import copy
 import math
+import pickle
 from dataclasses import replace
-from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -11,10 +12,12 @@ from torch import nn
 
 import photonsim as ps
 from photonsim.chip import layers
+from photonsim.chip.banks import Circumstances
 from photonsim.kernels import blockwise, reductions, threads
 from photonsim.network.interception import runtime_of
 from photonsim.nn.encoding import BlockScaled, Ranges, Static
 from photonsim.nn.program import Program
+from photonsim.training.spending import Meter
 
 CHIP = ps.Chip.load("bank16")
 WARMING = CHIP.override({"drift.wander_k": 2.0, "bank.drift_per_k": 0.05})
@@ -79,8 +82,10 @@ def test_a_fused_ring_bank_equals_torch(changes, monkeypatch):
     )
 
     def responses():
-        respond = partial(layers.respond, lambda: die, cold, gain=1.1)
-        return [respond(used=used), *(respond(in_use=True, light=x, used=used[1:]) for x in (light, None))]
+        unsettled = (Circumstances(cold[:1], x, 1.1, used[1:]) for x in (light, None))
+        return [
+            layers.respond(lambda: die, cold[1:], use) for use in (Circumstances(used=used[1:]), *unsettled)
+        ]
 
     fused = responses()
     monkeypatch.setattr(threads, "takes", lambda *_: False)
@@ -168,6 +173,51 @@ def test_inference_keeps_one_copy_of_the_weights_and_loses_nothing_by_it(chip):
     assert (later - first).abs().max() > 0.02
     assert torch.equal(later, full(x))
     assert [layer.tally.programmings for layer in photonic] == [1, 1]
+
+
+@pytest.mark.parametrize("encoding", ["auto", "static"])
+@pytest.mark.parametrize("cores", [1, 3])
+@pytest.mark.parametrize("preset", ["bank16", "mrr4", "mzi8"])
+def test_programming_in_pieces_gives_the_bits_of_programming_at_once(preset, cores, encoding, monkeypatch):
+    """Even on a bank that keeps much of the tile before, and from call to call."""
+    chip = ps.Chip.load(preset, {"cores": cores, "bank.settle_time_us": 2})
+    model, x = nn.Sequential(nn.Linear(70, 50), nn.ReLU(), nn.Linear(50, 3)).eval(), torch.rand(9, 70)
+    lean, full = (ps.compile(model, chip, x, encoding=encoding) for _ in range(2))
+    wanted = [full(x) for _ in range(3)]
+    monkeypatch.setattr(blockwise, "_CPU_PIECE", 1100)
+    with torch.inference_mode():
+        assert torch.equal(lean(x), wanted[0])
+    with torch.no_grad():
+        assert all(torch.equal(lean(x), y) for y in wanted[1:])
+    assert all(layer.program.controls is None for layer in runtime_of(lean).layers.values())
+
+
+@torch.no_grad()
+def test_a_copy_that_shares_its_memory_settles_by_itself():
+    sim, uncopied, x = pair(CHIP.override({"bank.settle_time_us": 2}))
+    sim(x), uncopied(x)
+    other = pickle.loads(ForkingPickler.dumps(sim))
+    wanted = uncopied(x)
+    assert torch.equal(other(x), wanted)
+    other[0].weight.data, other[2].weight.data = other[0].weight.clone(), -other[2].weight
+    other(x), other(x)
+    assert torch.equal(sim(x), wanted) and torch.equal(sim(x), uncopied(x))
+
+
+@pytest.mark.parametrize("preset", ["mrr4", "mzi8"])
+def test_the_heaters_of_a_frozen_layer_are_paid_for(preset):
+    def spent(training):
+        sim, _, x = pair(ps.Chip.load(preset))
+        meter = Meter(runtime_of(sim))
+        meter.start()
+        with torch.set_grad_enabled(training):
+            sim(x)
+        return meter.read(len(x))
+
+    torch.manual_seed(0)
+    frozen = spent(False)
+    torch.manual_seed(0)
+    assert frozen == spent(True)
 
 
 def test_rings_start_from_the_same_controls_after_inference():

@@ -144,12 +144,16 @@ def test_the_kernels_do_what_plain_torch_does(encoding, monkeypatch):
     for job in calls:
         light = heating.mean_light(*job[:-1], lambda job=job: job[0].source)
         torch.testing.assert_close(light, heating.reference_light(*job[:-1]))
-        given = *torch.randn(2, 2, 3, light.shape[1], 4, 8), light
-        fused, plain = (
-            heating.interpolated(*(x.to(dtype) for x in given), 0.5)
-            for dtype in (torch.float32, torch.float64)
-        )
+        usual, per_light = torch.randn(2, 2, 3, light.shape[1], 4, 8)
+        line = heating.Linearized.of(*(x.flatten(0, 2)[:, None].clone() for x in (usual, per_light)))
+        fused, plain = (line.at(light.to(dtype), 0.5, 3) for dtype in (torch.float32, torch.float64))
         torch.testing.assert_close(fused, plain.float())
+        excess, peaks = (
+            light[:, None, :, None] - 0.5,
+            [x.abs().amax((3, 4), True) for x in (usual, per_light)],
+        )
+        bound = peaks[0] / 65_534 + peaks[1] / 254 * excess.abs()
+        assert ((fused - usual - per_light * excess).abs() <= bound + 1e-6).all()
 
 
 @pytest.mark.parametrize("power", [1, 6])

@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -94,9 +95,8 @@ class Die:
 
     @classmethod
     def nominal(cls, chip: Chip) -> "Die":
-        deviations = {
-            v.name: torch.zeros(v.shape, dtype=torch.float64, device="cpu") for v in _variations(chip)
-        }
+        # NumPy's zeros take no memory until they are written to.
+        deviations = {v.name: torch.from_numpy(np.zeros(v.shape)) for v in _variations(chip)}
         return cls(chip.without("drift"), deviations)
 
     def twin(self, given: "Die | Chip | None" = None) -> "Die":

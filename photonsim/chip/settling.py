@@ -36,24 +36,18 @@ class Held(NamedTuple):
     controls: Tensor | None = None  # of one turn; None for zeros
     sources: tuple[object, ...] = ()  # for each core, what stands for its controls in a comparison
 
-    def sequence(self, controls: Tensor, tiling: Tiling) -> Tensor:
-        """These, and then what the cores hold in each turn of a layer with `controls`."""
-        return self.leading(torch.cat([controls[:1], controls]), tiling)
+    def turn(self, like: Tensor) -> Tensor:
+        """The controls, to go before these turns."""
+        if self.controls is None:
+            return torch.zeros_like(like[:1])
+        return uploaded(self.controls, like.device, like.dtype)
 
-    def leading(self, turns: Tensor, tiling: Tiling) -> Tensor:
-        """`sequence` in place, for controls that follow a spare turn."""
-        turns[:1] = 0 if self.controls is None else uploaded(self.controls, turns.device, turns.dtype)
-        for core in _idle_cores(tiling):
-            turns[-1, core] = turns[-2, core]
-        return turns
-
-    def after(self, last: Tensor | None, tiling: Tiling, source: object) -> "Held":
-        """Once a layer has run, whose `sequence` ends in the turn `last`."""
-        kept, sources = _idle_cores(tiling) if tiling.turns == 1 else (), self.sources
-        return Held(last, tuple(sources[c] if c in kept and sources else source for c in range(tiling.cores)))
-
-
-def _idle_cores(tiling: Tiling) -> list[int]:
-    """In the last turn."""
-    places = range(tiling.tiles, tiling.turns * tiling.cores)
-    return [(tiling.first_core + place) % tiling.cores for place in places]
+    def after(self, controls: Tensor, tiling: Tiling, source: object) -> "Held":
+        """Once a layer has run. Only the last two turns of its `controls` matter."""
+        last, sources = controls.narrow_copy(0, -1, 1), [source] * tiling.cores
+        for place in range(tiling.tiles, tiling.turns * tiling.cores):
+            core = (tiling.first_core + place) % tiling.cores
+            last[0, core] = controls[-2, core] if tiling.turns > 1 else self.turn(controls)[0, core]
+            if tiling.turns == 1 and self.sources:
+                sources[core] = self.sources[core]
+        return Held(last, tuple(sources))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -35,17 +36,17 @@ class Tiling:
         bank = chip.bank
         return cls(groups, outputs, inputs, bank.outputs, bank.inputs, chip.cores, bank, first_core)
 
-    @property
+    @cached_property
     def blocks(self) -> tuple[int, int, int]:
         """Groups, row blocks and column blocks."""
         return self.groups, -(-self.outputs // self.height), -(-self.inputs // self.width)
 
-    @property
+    @cached_property
     def tiles(self) -> int:
         groups, rows, columns = self.blocks
         return groups * rows * columns
 
-    @property
+    @cached_property
     def turns(self) -> int:
         return -(-self.tiles // self.cores)
 
@@ -126,9 +127,14 @@ class Tiling:
             max=self.tiles - 1
         )  # an idle core takes any
         chosen = (tiles // (rows * columns) * columns + tiles % columns).view(self.turns, self.cores)
-        chosen = chosen.roll(self.first_core, 1).flatten()
-        given = replay.computed(torch.index_select, replay.dense(of_inputs).view(-1, self.width), 0, chosen)
-        return given.view(self.turns, self.cores, self.width)
+        chosen, rows_of = chosen.roll(self.first_core, 1), replay.dense(of_inputs).view(-1, self.width)
+        if not rows_of.is_cpu:
+            return rows_of[chosen]
+        given = rows_of.new_empty(self.turns, self.cores, self.width)
+        replay.repeated(
+            rows_of.numpy().take, chosen.numpy(), 0, given.numpy(), "clip"
+        )  # quicker than torch's
+        return given
 
     def by_block(self, turns: Tensor) -> Tensor:
         """A view of (turns, cores, ...) as (groups, row blocks, column blocks, ...)."""

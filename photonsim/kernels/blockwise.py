@@ -9,11 +9,11 @@ _CPU_PIECE = 1 << 17  # elements, for each thread
 _GPU_PIECE = 1 << 23  # only to bound the memory of temporaries
 
 
-def pieces(tensor: Tensor) -> list[slice]:
-    """Slices of the first axis."""
+def pieces(tensor: Tensor, temporaries: int = 1) -> list[slice]:
+    """Slices of the first axis. The more `temporaries` of its size a piece needs, the smaller it is."""
     size = _CPU_PIECE * torch.get_num_threads() if tensor.is_cpu else _GPU_PIECE
     count = tensor.shape[0]
-    step = max(1, size * count // max(1, tensor.numel()))
+    step = max(1, size * count // max(1, tensor.numel() * temporaries))
     return [slice(start, start + step) for start in range(0, count, step)]
 
 

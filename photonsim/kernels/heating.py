@@ -6,9 +6,11 @@ Each is in plain torch, and fused for the CPU.
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -18,7 +20,7 @@ from photonsim.kernels.cpu.plan import Arrays, Plan
 from photonsim.kernels.cpu.row import fetch, new_row
 from photonsim.kernels.job import Scaling, Windows
 from photonsim.kernels.shares import shared_kernel
-from photonsim.kernels.simd import LANES, Floats, Ints, load, load_some, store
+from photonsim.kernels.simd import LANES, Floats, Ints, item, load, load_some, store
 from photonsim.kernels.transfers import uploaded
 
 _NO_PLAN = Plan._make(kind() for kind in Plan.__annotations__.values())
@@ -83,31 +85,61 @@ def mean_light(
 
 @shared_kernel
 def _interpolate(
-    share: int, shares: int, tiles: Floats, per_light: Floats, light: Floats, usual: float, out: Floats,
-    row_blocks: int, height: int,
+    share: int, shares: int, usual: NDArray[np.int16], per_light: NDArray[np.int8], steps: Floats,
+    light: Floats, expected: float, out: Floats,
 ) -> None:  # fmt: skip
-    groups, columns, width = light.shape
-    each = columns * height * width
-    excess = np.empty(each + LANES, np.float32)
+    (groups, columns, width), (tiles, cells) = light.shape, out.shape
+    excess = np.empty((columns, cells), np.float32)
     for group in range(groups):
         for column in range(columns):
-            for row in range(height):
-                for k in range(width):
-                    excess[(column * height + row) * width + k] = light[group, column, k] - usual
-        for start in range(group * row_blocks * each, (group + 1) * row_blocks * each, each):
-            for k in range(0, each, LANES):
-                slope, weight = (
-                    load_some(per_light, start + k, each - k),
-                    load_some(tiles, start + k, each - k),
-                )
-                simd.store_some(out, start + k, simd.fma(slope, load(excess, k), weight), each - k)
+            for k in range(width):
+                excess[column, k] = light[group, column, k] - expected
+            for start in range(width, cells, width):
+                for k in range(0, width, LANES):
+                    given = load_some(excess, column * cells + k, width - k)
+                    simd.store_some(excess, column * cells + start + k, given, width - k)
+        for first in range(tiles // groups * group, tiles // groups * (group + 1), columns):
+            for column in range(columns):
+                tile = first + column
+                of_usual, of_slope = item(steps, 2 * tile), item(steps, 2 * tile + 1)
+                for k in range(cells):
+                    weight, slope = (
+                        np.float32(item(usual, tile * cells + k)),
+                        np.float32(item(per_light, tile * cells + k)),
+                    )
+                    out[np.uint64(tile), k] = weight * of_usual + slope * of_slope * item(
+                        excess, column * cells + k
+                    )
 
 
-def interpolated(tiles: Tensor, per_light: Tensor, light: Tensor, usual: float) -> Tensor:
-    """`Optics.tiles` in the `usual` light, moved by `per_light` for each unit of their channel's excess."""
-    if not threads.takes(tiles, per_light, light):
-        return tiles.addcmul(per_light, light[:, None, :, None] - usual)
-    out = np.empty(tiles.shape, np.float32)
-    arrays = tiles.numpy().ravel(), per_light.numpy().ravel(), light.numpy()
-    threads.run(_interpolate, 1, *arrays, usual, out.ravel(), tiles.shape[1], tiles.shape[3])
-    return torch.from_numpy(out)
+class Linearized(NamedTuple):
+    """Weights that follow their channel's mean light along a line, in three bytes each.
+
+    Each tile has steps of its own. A weight is kept to 1/65,534 of the tile's largest, and a slope to 1/254.
+    """
+
+    usual: Tensor  # (turns, cores, height, width): in the expected light
+    per_light: Tensor
+    steps: Tensor  # (turns, cores, 2): of each of those two
+
+    @classmethod
+    def of(cls, usual: Tensor, per_light: Tensor) -> "Linearized":
+        """The arguments are lost."""
+        codes, steps = [], []
+        for values, dtype in (usual, torch.int16), (per_light, torch.int8):
+            peaks = torch.maximum(values.amax((2, 3)), values.amin((2, 3)).neg_())
+            steps.append(peaks.div_(torch.iinfo(dtype).max).clamp_(min=1e-30))
+            codes.append(values.div_(steps[-1][..., None, None]).round_().to(dtype))
+        return cls(codes[0], codes[1], torch.stack(steps, -1))
+
+    def at(self, light: Tensor, expected: float, row_blocks: int) -> Tensor:
+        """`Optics.tiles` in a `mean_light`."""
+        (groups, columns, _), (height, width) = light.shape, self.usual.shape[2:]
+        blocks, count = (groups, row_blocks, columns), groups * row_blocks * columns
+        if not threads.takes(light):
+            usual, per_light, steps = (x.flatten(0, 1)[:count].unflatten(0, blocks) for x in self)
+            excess = (light - expected)[:, None, :, None] * steps[..., 1, None, None]
+            return torch.mul(per_light, excess).addcmul_(usual, steps[..., 0, None, None])
+        out = np.empty((count, height * width), np.float32)
+        _interpolate(0, 1, *(x.numpy() for x in self), light.numpy(), float(expected), out)
+        return torch.from_numpy(out.reshape(*blocks, height, width))

@@ -1,20 +1,22 @@
 """A bank of rings from its controls to its weights and back, fused for float32 on the CPU.
 
-`chip/banks/microring.py` and `heaters.py` say what is computed. The kernels here are the steps between those
-of `mixing.py` and `rings_cpu.py`. A layer goes through them piece by piece, in memory that the pieces share.
+`chip/banks/microring.py` and `heaters.py` say what is computed. A few turns at a time go through all the
+steps, among which are those of `mixing.py` and `rings_cpu.py`.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from photonsim.kernels import replay, simd
-from photonsim.kernels.blockwise import with_scratch
-from photonsim.kernels.mixing import Mixing
-from photonsim.kernels.reductions import add_rows, largest
-from photonsim.kernels.rings_cpu import FusedRows
+from photonsim.kernels import jit, replay, simd
+from photonsim.kernels.blockwise import pieces
+from photonsim.kernels.mixing import TURNS_AT_ONCE, Mixing, leak_turns
+from photonsim.kernels.rings import RESTART
+from photonsim.kernels.rings_cpu import FusedRows, Strip, Tables, cascade, deliver, fetch, new_strip, tune
 from photonsim.kernels.shares import kernel_as_written
 from photonsim.kernels.simd import (
     LANES,
@@ -27,22 +29,24 @@ from photonsim.kernels.simd import (
     item,
     load,
     load_some,
+    store,
     store_some,
 )
 
-_WORK = 16  # multiply-adds for each ring, in one of these kernels
-_STRENGTH, _NONLINEARITY, _REACH, _UNHEATED, _ABSORBING, _WIDTH_SQUARED, _GAIN = range(7)
+_STRENGTH, _NONLINEARITY, _REACH, _UNHEATED, _ABSORBING, _WIDTH_SQUARED = range(6)
+_Room = tuple[Strip, Floats, Floats]  # and a value for each ring of some turns, twice
+_NONE = np.empty(0, np.float32)
 
 
 class RingFigures(NamedTuple):
     figures: Floats  # (kinds, rings of all cores and a vector more), in the order of the names above
     rings: int  # of all cores
+    cores: int
     height: int
-    width: int
+    whole: int  # the fewest turns that fill whole strips
     steps: float  # of a heater's DAC; 0 for a perfect one
     by_current: bool  # and not by voltage
     rounds: int  # of the search for a heated ring's detuning
-    light: float
 
 
 @inlined
@@ -51,9 +55,16 @@ def _figure(bank: RingFigures, kind: int, ring: int) -> Vec:
 
 
 @inlined
-def _turns(values: Floats, bank: RingFigures, share: int, shares: int) -> range:
-    turns = len(values) // bank.rings
-    return range(turns * share // shares, turns * (share + 1) // shares)
+def _turns(turns: int, bank: RingFigures, share: int, shares: int) -> tuple[int, int]:
+    """The first of a thread, and one past its last."""
+    runs = -(-turns // bank.whole)
+    return runs * share // shares * bank.whole, min(runs * (share + 1) // shares * bank.whole, turns)
+
+
+@jit.helper()
+def _room(turns: int, bank: RingFigures, tables: Tables) -> _Room:
+    vectors = max(0, min(turns, TURNS_AT_ONCE)) * bank.rings // LANES + 3
+    return new_strip(tables.rings), simd.workspace(vectors), simd.workspace(vectors)
 
 
 @inlined
@@ -75,181 +86,257 @@ def _heat_of(control: Vec, bank: RingFigures, ring: int) -> Vec:
     return _bent(control * control, _figure(bank, _NONLINEARITY, ring), bank.by_current)
 
 
-@kernel_as_written
+@inlined
 def _heat(
-    share: int, shares: int, controls: Floats, own: Floats, bank: RingFigures, remainder: float
+    own: Floats, controls: Floats, before: Floats, first: int, turns: int, bank: RingFigures, remainder: float
 ) -> None:
-    """The detuning that each heater gives its own ring. `controls` may start with the turn before."""
-    ahead = len(controls) - len(own)
-    for turn in _turns(own, bank, share, shares):
-        for ring in range(0, bank.rings, LANES):
-            at, left = turn * bank.rings + ring, bank.rings - ring
-            heat = _heat_of(load_some(controls, at + ahead, left), bank, ring)
-            if ahead:
-                heat = fma(_heat_of(load_some(controls, at, left), bank, ring) - heat, remainder, heat)
-            store_some(own, at, heat * _figure(bank, _STRENGTH, ring), left)
-
-
-@kernel_as_written
-def _light_up(
-    share: int, shares: int, shifts: Floats, light: Floats, bank: RingFigures, drift: float
-) -> None:
-    """From the heaters' shifts to the detunings, in place, in each channel's light or else the bank's own."""
-    lit = simd.workspace(bank.rings // LANES + 2)
+    """The detuning that each heater gives its own ring, in so many turns from the `first` on."""
     for ring in range(0, bank.rings, LANES):
-        simd.store(lit, ring, floats(bank.light))
-    for turn in _turns(shifts, bank, share, shares):
-        for core in range(bank.rings // (bank.height * bank.width) if len(light) else 0):
-            for k in range(0, bank.width, LANES):
-                given = load_some(
-                    light, turn * bank.rings // bank.height + core * bank.width + k, bank.width - k
-                )
-                for row in range(core * bank.height, (core + 1) * bank.height):
-                    store_some(lit, row * bank.width + k, given, bank.width - k)
+        left, earlier = bank.rings - ring, floats(0.0)
+        if remainder:
+            source, at = (controls, (first - 1) * bank.rings) if first else (before, 0)
+            earlier = _heat_of(load_some(source, at + ring, left), bank, ring)
+        for at in range(ring, turns * bank.rings, bank.rings):
+            heat = _heat_of(load_some(controls, first * bank.rings + at, left), bank, ring)
+            store_some(own, at, fma(earlier - heat, remainder, heat) * _figure(bank, _STRENGTH, ring), left)
+            earlier = heat
+
+
+@inlined
+def _light_up(shifts: Floats, lit: Floats, usual: float, turns: int, bank: RingFigures, drift: float) -> None:
+    """From the heaters' shifts to the detunings, in place. The light is `usual`, or `lit` if that is −1."""
+    for turn in range(turns):
         for ring in range(0, bank.rings, LANES):
             at, left = turn * bank.rings + ring, bank.rings - ring
             detuning = dark = load_some(shifts, at, left) + (_figure(bank, _UNHEATED, ring) + drift)
-            absorbed = _figure(bank, _ABSORBING, ring) * load(lit, ring)
+            absorbed = _figure(bank, _ABSORBING, ring) * (floats(usual) if usual >= 0 else load(lit, at))
             for _ in range(bank.rounds):
                 detuning = dark + absorbed / fma(detuning, detuning, _figure(bank, _WIDTH_SQUARED, ring))
             store_some(shifts, at, detuning, left)
 
 
-@kernel_as_written
-def _scale(share: int, shares: int, values: Floats, out: Floats, bank: RingFigures, inverse: bool) -> None:
-    """Between a row's transmissions and its weights."""
-    for turn in _turns(values, bank, share, shares):
-        for ring in range(0, bank.rings, LANES):
-            at, left, gain = turn * bank.rings + ring, bank.rings - ring, _figure(bank, _GAIN, ring)
-            value = load_some(values, at, left)
-            store_some(out, at, value / gain if inverse else value * gain, left)
+class _Responding(NamedTuple):
+    """An array that does not apply is empty."""
+
+    controls: Floats
+    before: Floats  # the controls of the turn before the first
+    light: Floats  # of each tile's channels
+    used: Ints
+    weights: Floats
+    means: Floats
+    notes: Floats  # of each strip: its detunings and its powers
+    gain: Floats  # in strips
+    spread: Floats
+    remainder: float
+    usual: float  # light
+    of_totals: float
 
 
-@kernel_as_written
-def _means(
-    share: int, shares: int, totals: Floats, used: Ints, means: Floats, bank: RingFigures, factor: float
+@inlined
+def _respond_turns(
+    job: _Responding, bank: RingFigures, tables: Tables, drift: float, room: _Room, turn: int, turns: int
 ) -> None:
-    scratch, cells = simd.workspace(LANES), bank.height * bank.width
-    for tile in range(len(used) * share // shares, len(used) * (share + 1) // shares):
-        first = tile * bank.height
-        add_rows(means, first, totals, tile * cells, (bank.height, bank.width, item(used, tile)), scratch)
-        for row in range(0, bank.height, LANES):
-            sums = load_some(means, first + row, bank.height - row)
-            store_some(means, first + row, sums * (factor / item(used, tile)), bank.height - row)
+    (strip, own, shifts), n, height, cores = room, tables.rings, bank.height, bank.cores
+    _heat(own, job.controls, job.before, turn, turns, bank, job.remainder)
+    leak_turns(own, job.spread, shifts, 0, turns, cores, height * n)
+    for tile in range(turns * cores if len(job.light) else 0):
+        for k in range(0, n, LANES):
+            light = load_some(job.light, (turn * cores + tile) * n + k, n - k)
+            for row in range(tile * height, (tile + 1) * height):
+                store_some(own, row * n + k, light, n - k)
+    _light_up(shifts, own, -1.0 if len(job.light) else job.usual, turns, bank, drift)
+    for tile in range(turns * cores if len(job.used) else 0):
+        for row in range(tile * height, (tile + 1) * height, LANES):
+            store(own, row, floats(item(job.used, turn * cores + tile)))
+    for top in range(0, turns * tables.rows, LANES):
+        first, row, filled = (
+            turn * tables.rows + top,
+            top % tables.rows,
+            min(LANES, turns * tables.rows - top),
+        )
+        fetch(strip.detuning, shifts, top, filled, strip, n)
+        cascade(strip, row, tables)
+        used, total = load(own, top), floats(0.0)
+        for i in range(n):
+            through, drop = load(strip.through, i * LANES), load(strip.drop, i * LANES)
+            gain, note = load(job.gain, row + i * tables.stride), 3 * (first * n + i * LANES)
+            store(strip.weight, i * LANES, (drop - through) * gain)
+            total = fma((drop + through) * gain, simd.greater(used, i), total)
+            if len(job.notes):
+                store(job.notes, note, load(strip.detuning, i * LANES))
+                store(job.notes, note + LANES, through)
+                store(job.notes, note + 2 * LANES, drop)
+        if len(job.weights):
+            deliver(job.weights, strip.weight, first, filled, strip, n)
+        if len(job.used):
+            store_some(job.means, first, total * (job.of_totals / used), filled)
 
 
 @kernel_as_written
-def _darken(
-    share: int, shares: int, detuning: Floats, bluest: Floats, bank: RingFigures, drift: float
+def _respond(
+    share: int, shares: int, job: _Responding, bank: RingFigures, tables: Tables, drift: float
 ) -> None:
-    """From detunings to the shifts that the heaters must give, in place. It notes each turn's least."""
-    for turn in _turns(detuning, bank, share, shares):
-        least = floats(0.0)
-        for ring in range(0, bank.rings, LANES):
-            at, left = turn * bank.rings + ring, bank.rings - ring
-            shift = wanted = load_some(detuning, at, left)
-            if bank.rounds:
-                spread = fma(wanted, wanted, _figure(bank, _WIDTH_SQUARED, ring))
-                shift = wanted - _figure(bank, _ABSORBING, ring) * bank.light / spread
-            store_some(detuning, at, shift - (_figure(bank, _UNHEATED, ring) + drift), left)
-            least = simd.minimum(wanted, least)
-        store_some(bluest, turn, largest(least * -1.0, LANES), 1)
+    begin, end = _turns(len(job.controls) // bank.rings, bank, share, shares)
+    room = _room(end - begin, bank, tables)
+    for turn in range(begin, end, TURNS_AT_ONCE):
+        _respond_turns(job, bank, tables, drift, room, turn, min(TURNS_AT_ONCE, end - turn))
+
+
+@inlined
+def _darken(detuning: Floats, turn: int, usual: float, bank: RingFigures, drift: float) -> Vec:
+    """From a turn's detunings to the shifts that its heaters must give, in place. Returns the least."""
+    least = floats(0.0)
+    for ring in range(0, bank.rings, LANES):
+        at, left = turn * bank.rings + ring, bank.rings - ring
+        shift = wanted = load_some(detuning, at, left)
+        if bank.rounds:
+            spread = fma(wanted, wanted, _figure(bank, _WIDTH_SQUARED, ring))
+            shift = wanted - _figure(bank, _ABSORBING, ring) * usual / spread
+        store_some(detuning, at, shift - (_figure(bank, _UNHEATED, ring) + drift), left)
+        least = simd.minimum(wanted, least)
+    return least
+
+
+@inlined
+def _out_of_reach(own: Floats, turn: int, bank: RingFigures) -> Vec:
+    excess = floats(0.0)
+    for ring in range(0, bank.rings, LANES):
+        wanted = load_some(own, turn * bank.rings + ring, bank.rings - ring)
+        excess = simd.maximum(excess, simd.maximum(wanted * -1.0, wanted - _figure(bank, _REACH, ring)))
+    return excess
+
+
+@inlined
+def _control_for(own: Vec, bank: RingFigures, ring: int) -> Vec:
+    reached = simd.minimum(_figure(bank, _REACH, ring), simd.maximum(0.0, own))
+    heat = reached / simd.maximum(1e-20, _figure(bank, _STRENGTH, ring))
+    return _quantized(simd.sqrt(_bent(heat, _figure(bank, _NONLINEARITY, ring), not bank.by_current)), bank)
+
+
+class Limits(NamedTuple):
+    tolerance: float  # as for `Rows.tune`
+    bluest: float  # a turn is left unsolved if a ring's detuning is further to the blue than this,
+    excess: float  # or further out of its heater's reach than this
+
+
+class _Solving(NamedTuple):
+    tiles: Floats
+    unsolved: Ints
+    notes: Floats  # on the start; empty if there is none
+    gain: Floats
+    unspread: Floats
+    usual: float
+    limits: Limits
+
+
+@inlined
+def _solve_turns(
+    job: _Solving, bank: RingFigures, tables: Tables, drift: float, room: _Room, turn: int, turns: int
+) -> None:
+    (strip, own, shifts), n, limits = room, tables.rings, job.limits
+    for top in range(0, turns * tables.rows, LANES):
+        first, row, filled = (
+            turn * tables.rows + top,
+            top % tables.rows,
+            min(LANES, turns * tables.rows - top),
+        )
+        fetch(strip.weight, job.tiles, first, filled, strip, n)
+        for i in range(n):
+            gain, note = load(job.gain, row + i * tables.stride), 3 * (first * n + i * LANES)
+            store(strip.weight, i * LANES, load(strip.weight, i * LANES) / gain)
+            if len(job.notes):
+                store(strip.detuning, i * LANES, load(job.notes, note))
+                store(strip.through, i * LANES, load(job.notes, note + LANES))
+                store(strip.drop, i * LANES, load(job.notes, note + 2 * LANES))
+        tune(strip, row, filled, tables, limits.tolerance, RESTART, 2 if len(job.notes) else 0)
+        deliver(shifts, strip.detuning, top, filled, strip, n)
+    for t in range(turns):
+        job.unsolved[turn + t] = simd.any_beyond((_darken(shifts, t, job.usual, bank, drift),), limits.bluest)
+    leak_turns(shifts, job.unspread, own, 0, turns, bank.cores, bank.height * n)
+    for t in range(turns):
+        job.unsolved[turn + t] |= simd.any_beyond((_out_of_reach(own, t, bank),), limits.excess)
+        for ring in range(0, 0 if job.unsolved[turn + t] else bank.rings, LANES):
+            at, left = t * bank.rings + ring, bank.rings - ring
+            control = _control_for(load_some(own, at, left), bank, ring)
+            store_some(job.tiles, turn * bank.rings + at, control, left)
 
 
 @kernel_as_written
-def _controls(
-    share: int, shares: int, own: Floats, tiles: Floats, bluest: Floats, unsolved: Ints, bank: RingFigures,
-    limits: tuple[float, float],
-) -> None:  # fmt: skip
-    """A turn is left as it is if a ring lies too far to the blue, or too far out of its heater's reach."""
-    lanes = simd.workspace(1)
-    for turn in _turns(own, bank, share, shares):
-        excess = floats(0.0)
-        for ring in range(0, bank.rings, LANES):
-            wanted = load_some(own, turn * bank.rings + ring, bank.rings - ring)
-            excess = simd.maximum(excess, simd.maximum(wanted * -1.0, wanted - _figure(bank, _REACH, ring)))
-        simd.store(lanes, 0, largest(excess, LANES))
-        unsolved[turn] = item(bluest, turn) > limits[0] or item(lanes, 0) > limits[1]
-        for ring in range(0, 0 if unsolved[turn] else bank.rings, LANES):
-            at, left = turn * bank.rings + ring, bank.rings - ring
-            reached = simd.minimum(_figure(bank, _REACH, ring), simd.maximum(0.0, load_some(own, at, left)))
-            heat = reached / simd.maximum(1e-20, _figure(bank, _STRENGTH, ring))
-            power = _bent(heat, _figure(bank, _NONLINEARITY, ring), not bank.by_current)
-            store_some(tiles, at, _quantized(simd.sqrt(power), bank), left)
+def _solve(share: int, shares: int, job: _Solving, bank: RingFigures, tables: Tables, drift: float) -> None:
+    begin, end = _turns(len(job.unsolved), bank, share, shares)
+    room = _room(end - begin, bank, tables)
+    for turn in range(begin, end, TURNS_AT_ONCE):
+        _solve_turns(job, bank, tables, drift, room, turn, min(TURNS_AT_ONCE, end - turn))
+
+
+class Ambience(NamedTuple):
+    """What differs between the uses of one bank."""
+
+    gain: Tensor  # from a row's transmissions to its weights
+    light: float  # in every channel, unless each is given its own
+    drift: Callable[[], float]  # what the temperature adds to each detuning: now, and in each replay
 
 
 class FusedBank:
     """Tiles are contiguous, with the shape (turns, cores, rows, rings). Its methods can be recorded."""
 
-    def __init__(
-        self,
-        rows: FusedRows,
-        spread: Mixing,
-        drift: Callable[[], float],
-        figures: list[Tensor],
-        *scalars: float,
-    ) -> None:
-        """`drift` gives what the temperature adds to each detuning. `figures` and `scalars` are in the order
-        of `RingFigures`, and the latter start at its `steps`."""
-        shape = rows.rows.coupling.shape
-        table = np.ones((len(figures), shape.numel() + LANES), np.float32)
+    def __init__(self, rows: FusedRows, spread: Mixing, figures: list[Tensor], *scalars: float) -> None:
+        """`figures` and `scalars` are in the order of `RingFigures`, and the latter start at its `steps`."""
+        self._rows, self._spread, self._shape = rows, spread, rows.rows.coupling.shape
+        rings = self._shape.numel()
+        table = simd.aligned(np.ones((len(figures), rings + LANES), np.float32)).reshape(len(figures), -1)
         for row, figure in zip(table, figures, strict=True):
-            row[:-LANES].reshape(shape)[:] = figure.numpy()
-        self._rows, self._spread, self._drift = rows, spread, lambda: float(drift())
-        self._bank = RingFigures._make([table, shape.numel(), *shape[1:], *scalars])
+            row[:-LANES].reshape(self._shape)[:] = figure.numpy()
+        whole = LANES // math.gcd(LANES, rows.tables.rows)
+        self._bank = RingFigures._make([table, rings, *self._shape[:2], whole, *scalars])
 
-    def _launch(self, kernel: object, *args: object, latest: Callable[[], float] | None = None) -> None:
-        arrays = [replay.flat(x) if isinstance(x, Tensor) else x for x in args]
-        replay.launch(kernel, _WORK * np.size(arrays[0]), *arrays, latest=latest)  # type: ignore[arg-type]
+    def _launch(self, kernel: object, job: _Responding | _Solving, ambience: Ambience) -> None:
+        (_, height, width), cells = self._shape, len(job[0])
+        given = job, self._bank, self._rows.tables
+        replay.launch(kernel, cells * width * (24 + height), *given, latest=ambience.drift)
 
-    def _detune(self, controls: Tensor, own: Tensor, out: Tensor, remainder: float, light: Tensor) -> None:
-        self._launch(_heat, controls, own, self._bank, remainder)
-        self._spread.into(out, own)
-        self._launch(_light_up, out, light, self._bank, latest=self._drift)
+    def _gain(self, ambience: Ambience) -> Floats:
+        return self._rows.in_strips(ambience.gain.expand(self._shape).numpy())
+
+    def new_notes(self, turns: int) -> Floats:
+        tables = self._rows.tables
+        return np.asarray(simd.workspace(3 * -(-turns * tables.rows // LANES) * tables.rings))
 
     def respond(
-        self,
-        controls: Tensor,
-        weights: Tensor,
-        remainder: float,
-        light: Tensor | None,
-        used: Tensor | None,
-        factor: float,
-    ) -> Tensor | None:
-        """Fill `weights`. Where `controls` have one turn more, each keeps a `remainder` of the one before.
-
-        With `used`, it returns each row's mean total over so many channels, times `factor`.
-        """
-        means = None if used is None else weights.new_empty(weights.shape[:-1])
-        for part, (detuning, totals) in with_scratch(weights, 2):
-            given = controls[part.start : part.stop + len(controls) - len(weights)]
-            self._detune(given, totals, detuning, remainder, totals[:0] if light is None else light[part])
-            self._rows.run(detuning, None, None, weights[part], totals, 0.0)
-            self._launch(_scale, weights[part], weights[part], self._bank, False)
-            if used is not None and means is not None:
-                self._launch(_scale, totals, totals, self._bank, False)
-                self._launch(_means, totals, used[part], means[part], self._bank, float(factor))
+        self, controls: Tensor, weights: Tensor | None, ambience: Ambience, notes: Floats | None,
+        before: Tensor | None = None, remainder: float = 0.0, light: Tensor | None = None,
+        used: Tensor | None = None, of_totals: float = 1.0,
+    ) -> Tensor | None:  # fmt: skip
+        """Fill `weights` and `notes`. With `used`, it returns each row's mean total over so many channels."""
+        means = None if used is None else controls.new_empty(controls.shape[:-1])
+        given, out = (
+            [_NONE if x is None else replay.flat(x) for x in xs]
+            for xs in ((controls, before, light), (weights, means))
+        )
+        job = _Responding._make([
+            *given, np.empty(0, np.int64) if used is None else replay.flat(used), *out,
+            _NONE if notes is None else notes, self._gain(ambience), self._spread.panels,
+            0.0 if before is None else float(remainder), ambience.light, float(of_totals),
+        ])  # fmt: skip
+        self._launch(_respond, job, ambience)
         return means
 
     def solve(
-        self,
-        tiles: Tensor,
-        start: Tensor | None,
-        unspread: Mixing,
-        tolerance: float,
-        limits: tuple[float, float],
-    ) -> Ints:
+        self, tiles: Tensor, start: Tensor | None, ambience: Ambience, notes: Floats | None, unspread: Mixing,
+        limits: Limits,
+    ) -> Ints:  # fmt: skip
         """Overwrite weights with their controls, but for the turns that it returns a 1 for.
 
-        Those have a detuning further to the blue, or further out of reach, than `limits` allow.
+        A replay takes its start from the `notes`, if there are any, which `respond` must keep up to date.
         """
-        unsolved, bluest = np.empty(len(tiles), np.int64), np.empty(len(tiles), np.float32)
-        for part, (wanted, detuning) in with_scratch(tiles, 2):
+        unsolved, parts = np.empty(len(tiles), np.int64), [slice(None)]
+        if start is not None and notes is None:
+            parts = pieces(tiles)
+        own = _NONE if start is None else self.new_notes(len(tiles[parts[0]])) if notes is None else notes
+        figures = self._gain(ambience), unspread.panels, ambience.light, limits
+        for part in parts:
             if start is not None:
-                self._detune(start[part], wanted, detuning, 0.0, wanted[:0])
-            self._launch(_scale, tiles[part], wanted, self._bank, True)
-            self._rows.run(None if start is None else detuning, wanted, None, detuning, None, tolerance)
-            self._launch(_darken, detuning, bluest[part], self._bank, latest=self._drift)
-            unspread.into(wanted, detuning)
-            self._launch(_controls, wanted, tiles[part], bluest[part], unsolved[part], self._bank, limits)
+                with replay.recorded(None) if own is notes else nullcontext():
+                    self.respond(start[part], None, ambience, own)
+            self._launch(_solve, _Solving(replay.flat(tiles[part]), unsolved[part], own, *figures), ambience)
         return unsolved

@@ -1,7 +1,7 @@
 """Rows of microrings, fused for float32 on the CPU. `rings.py` says what is computed.
 
-Each lane of a vector is one row in one turn. With h = √a·e^{iθ/2}, the drop field is kept as a fraction U/V,
-so that a ring costs no division:
+Each lane of a vector is one row in one turn, and a strip is as many rows as there are lanes. With
+h = √a·e^{iθ/2}, the drop field is kept as a fraction U/V, so that a ring costs no division:
 
     G = p²·U        U ← (r²/h − h)/K·G − V        V ← (1/h − r²h)/K·V + G
 
@@ -14,25 +14,50 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from photonsim.kernels import replay, simd
-from photonsim.kernels.reductions import largest
+from photonsim.kernels import jit, replay, simd
 from photonsim.kernels.rings import CONSTANTS, MAX_ROUNDS, RESTART, Rows
-from photonsim.kernels.shares import shared_kernel
-from photonsim.kernels.simd import LANES, Floats, Vec, Words, floats, fma, inlined, item, load, store
+from photonsim.kernels.shares import kernel_as_written
+from photonsim.kernels.simd import LANES, Floats, Vec, floats, fma, inlined, item, load, load_some, store
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7)))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(7)))
 _RESCALE = 4  # rings after which V is scaled back to 1, before a weak coupling can overflow it
+_SHUFFLES = LANES.bit_length() - 1  # so many perfect shuffles transpose a strip
 
 
-class _Plan(NamedTuple):
-    all_rows: int  # over all turns
-    rows: int  # of all cores
+class Tables(NamedTuple):
+    """The rows of all cores."""
+
+    constants: Floats
+    buses: Floats
+    offsets: Floats
+    rows: int
     stride: int  # between two of a row's constants
     rings: int
     efficiency: float
     farthest: float  # detuning
-    tolerance: float
+
+
+class Strip(NamedTuple):
+    """Each has a vector for each ring, and one to spare."""
+
+    detuning: Floats
+    through: Floats  # power, at the ring's channel
+    drop: Floats
+    weight: Floats
+    side: Floats
+    cosine: Floats
+    sine: Floats
+
+
+@jit.helper()
+def new_strip(rings: int) -> Strip:
+    """With every ring on the blue side."""
+    n = (rings + 1) * LANES
+    x = simd.workspace(7 * (rings + 1))
+    for at in range(4 * n, 5 * n, LANES):
+        store(x, at, floats(-1.0))
+    return Strip(x, x[n:], x[2 * n :], x[3 * n :], x[4 * n :], x[5 * n :], x[6 * n :])
 
 
 @inlined
@@ -43,23 +68,21 @@ def _cosine_and_sine(angle: Vec) -> tuple[Vec, Vec]:
 
 
 @inlined
-def _cascade(
-    powers: Floats, detuning: Floats, turned: Floats, constants: Floats, buses: Floats, offsets: Floats,
-    row: int, plan: _Plan,
-) -> None:  # fmt: skip
-    """Each channel's through and drop power, side by side."""
-    n, step = plan.rings, plan.stride
-    for i in range(n):
-        cosine, sine = _cosine_and_sine(load(detuning, i * LANES))
-        store(turned, 2 * i * LANES, cosine)
-        store(turned, (2 * i + 1) * LANES, sine)
+def cascade(strip: Strip, row: int, tables: Tables) -> None:
+    """From the detunings to the powers, for the strip that starts at this row."""
+    n, step = tables.rings, tables.stride
+    constants, buses, offsets = tables.constants, tables.buses, tables.offsets
+    for at in range(0, n * LANES, LANES):
+        cosine, sine = _cosine_and_sine(load(strip.detuning, at))
+        store(strip.cosine, at, cosine)
+        store(strip.sine, at, sine)
     for j in range(n):
         ur = ui = vi = floats(0.0)
         vr = through = floats(1.0)
         for last in range(n - 1, -1, -_RESCALE):
             for i in range(last, max(last - _RESCALE, -1), -1):
                 k, offset = row + i * CONSTANTS * step, 2 * (j * n + i)
-                cr, ci = load(turned, 2 * i * LANES), load(turned, (2 * i + 1) * LANES)
+                cr, ci = load(strip.cosine, i * LANES), load(strip.sine, i * LANES)
                 er, ei = item(offsets, offset), item(offsets, offset + 1)
                 cosine, sine = fma(ci, -ei, cr * er), fma(cr, ei, ci * er)
                 through = through * fma(
@@ -73,113 +96,138 @@ def _cascade(
                 vr, vi = fma(ar, vr, fma(ai, vi, gr)), fma(ar, vi, fma(ai * -1.0, vr, gi))
             scale = 1.0 / (simd.absolute(vr) + simd.absolute(vi))
             ur, ui, vr, vi, through = ur * scale, ui * scale, vr * scale, vi * scale, through * scale * scale
-        scale = plan.efficiency / fma(vr, vr, vi * vi)
-        store(powers, 2 * j * LANES, through * scale)
-        store(powers, (2 * j + 1) * LANES, fma(ur, ur, ui * ui) * scale)
+        scale = tables.efficiency / fma(vr, vr, vi * vi)
+        store(strip.through, j * LANES, through * scale)
+        store(strip.drop, j * LANES, fma(ur, ur, ui * ui) * scale)
 
 
 @inlined
-def _half_width(constants: Floats, row: int, ring: int, plan: _Plan) -> Vec:
-    return load(constants, row + (ring * CONSTANTS + 6) * plan.stride)
+def _half_width(row: int, ring: int, tables: Tables) -> Vec:
+    return load(tables.constants, row + (ring * CONSTANTS + 6) * tables.stride)
 
 
 @inlined
-def _guess(weight: Vec, width: Vec, plan: _Plan) -> Vec:
+def _guess(weight: Vec, width: Vec, tables: Tables) -> Vec:
     ratio = simd.sqrt(simd.maximum(0.0, 1.0 - weight) / simd.maximum(1e-3, 1.0 + weight))
-    return simd.maximum(-plan.farthest, ratio * width * -1.0)
+    return simd.maximum(-tables.farthest, ratio * width * -1.0)
 
 
 @inlined
-def _step_out(detuning: Vec, by: Vec, sign: Vec, plan: _Plan) -> Vec:
+def _step_out(detuning: Vec, by: Vec, sign: Vec, tables: Tables) -> Vec:
     """The step that takes a ring this much further from its channel, within its side."""
     out = detuning * sign
-    return (simd.minimum(plan.farthest, simd.maximum(0.0, out + by)) - out) * sign
+    return (simd.minimum(tables.farthest, simd.maximum(0.0, out + by)) - out) * sign
 
 
 @inlined
-def _turn_rings(
-    detuning: Floats, powers: Floats, weight: Floats, side: Floats, active: Vec, constants: Floats, row: int,
-    plan: _Plan,
-) -> Vec:  # fmt: skip
+def _turn_rings(strip: Strip, active: Vec, row: int, tables: Tables) -> Vec:
     """One round of `Rows.tune`. Returns the largest angle by which a ring turned."""
     turn = floats(0.0)
-    for i in range(plan.rings):
-        through, drop = load(powers, 2 * i * LANES), load(powers, (2 * i + 1) * LANES)
-        total, width = through + drop, _half_width(constants, row, i, plan)
-        wanted = simd.minimum(total, simd.maximum(total * -1.0, load(weight, i * LANES)))
+    for i in range(tables.rings):
+        through, drop = load(strip.through, i * LANES), load(strip.drop, i * LANES)
+        total, width = through + drop, _half_width(row, i, tables)
+        wanted = simd.minimum(total, simd.maximum(total * -1.0, load(strip.weight, i * LANES)))
         sine = simd.sqrt((total - wanted) * drop) - simd.sqrt((total + wanted) * through)
-        now = load(detuning, i * LANES)
+        now, side = load(strip.detuning, i * LANES), load(strip.side, i * LANES)
         slope = now * now / width + width
-        step = _step_out(now, sine * slope / (total * math.sqrt(2)), load(side, i * LANES), plan) * active
-        store(detuning, i * LANES, now + step)
+        step = _step_out(now, sine * slope / (total * math.sqrt(2)), side, tables) * active
+        store(strip.detuning, i * LANES, now + step)
         turn = simd.maximum(turn, simd.absolute(step) / slope)
     return turn
 
 
 @inlined
-def _fetch(into: Floats, cells: Floats, first: int, lanes: Words, plan: _Plan) -> None:
-    for i in range(plan.rings):
-        store(into, i * LANES, simd.gather(cells, first + i, lanes, 0))
+def _any(x: Vec) -> bool:
+    return bool(simd.any_beyond((x,), 0.0))
 
 
 @inlined
-def _deliver(cells: Floats, source: Floats, first: int, filled: int, plan: _Plan) -> None:
-    for lane in range(filled):
-        for i in range(plan.rings):
-            cells[np.uint64(first + lane * plan.rings + i)] = item(source, i * LANES + lane)
+def tune(
+    strip: Strip, row: int, filled: int, tables: Tables, tolerance: float, restart: float, known: int
+) -> None:
+    """`Rows.tune` for the first `filled` lanes. A row that first turns by more than `restart` starts afresh.
+
+    The strip holds no start if `known` is 0, its detunings if that is 1, and their powers too if it is 2.
+    """
+    store(strip.sine, 0, floats(1.0))
+    active, stale = load_some(strip.sine, 0, filled), floats(0.0 if known else 1.0)
+    for done in range(MAX_ROUNDS):
+        moved, afresh = floats(0.0), _any(stale)
+        for i in range(tables.rings if done < 2 else 0):
+            now = load(strip.detuning, i * LANES) if known or done else floats(0.0)
+            step = _step_out(now, floats(0.0), load(strip.side, i * LANES), tables)
+            now, moved = now + step, moved + simd.absolute(step)
+            if afresh:
+                fresh = _guess(load(strip.weight, i * LANES), _half_width(row, i, tables), tables)
+                now = now * (1.0 - stale) + fresh * stale
+            store(strip.detuning, i * LANES, now)
+        if done or known < 2 or _any(moved):
+            cascade(strip, row, tables)
+        turn = _turn_rings(strip, active, row, tables)
+        stale, active = simd.greater(turn, restart if known else np.inf), simd.greater(turn, tolerance)
+        if not _any(active):
+            break
 
 
-@shared_kernel
-def _rows(
-    share: int, shares: int, given: Floats, targets: Floats, sides: Floats, out: Floats, totals: Floats,
-    constants: Floats, buses: Floats, offsets: Floats, plan: _Plan,
+@inlined
+def fetch(into: Floats, cells: Floats, first: int, filled: int, strip: Strip, n: int) -> None:
+    """So many rows of `n` rings, from the row `first` on. The other lanes take zeros."""
+    source, target = (strip.sine, into) if _SHUFFLES % 2 else (into, strip.sine)
+    for at in range(0, n * LANES, LANES):
+        store(source, at, load_some(cells, first * n + at, filled * n - at))
+    for _ in range(_SHUFFLES):
+        for at in range(0, n * LANES // 2, LANES):
+            a, b = load(source, at), load(source, n * LANES // 2 + at)
+            store(target, 2 * at, simd.zip_low(a, b))
+            store(target, 2 * at + LANES, simd.zip_high(a, b))
+        source, target = target, source
+
+
+@inlined
+def deliver(cells: Floats, source: Floats, first: int, filled: int, strip: Strip, n: int) -> None:
+    """The inverse of `fetch`. The source is lost."""
+    target = strip.sine
+    for _ in range(_SHUFFLES):
+        for at in range((n - 1) // 2 * LANES, -1, -LANES):  # downwards, as the last evens may run over
+            a, b = load(source, 2 * at), load(source, 2 * at + LANES)
+            store(target, at, simd.evens(a, b))
+            store(target, n * LANES // 2 + at, simd.odds(a, b))
+        source, target = target, source
+    for at in range(0, filled * n, LANES):
+        simd.store_some(cells, first * n + at, load(source, at), filled * n - at)
+
+
+@kernel_as_written
+def _respond(share: int, shares: int, detuning: Floats, out: Floats, totals: Floats, tables: Tables) -> None:
+    n, rows, strip = tables.rings, len(out) // tables.rings, new_strip(tables.rings)
+    strips = -(-rows // LANES)
+    for first in range(strips * share // shares * LANES, strips * (share + 1) // shares * LANES, LANES):
+        filled = min(LANES, rows - first)
+        fetch(strip.detuning, detuning, first, filled, strip, n)
+        cascade(strip, first % tables.rows, tables)
+        for at in range(0, n * LANES, LANES):
+            through, drop = load(strip.through, at), load(strip.drop, at)
+            store(strip.through, at, drop - through)
+            store(strip.drop, at, drop + through)
+        deliver(out, strip.through, first, filled, strip, n)
+        deliver(totals, strip.drop, first, filled, strip, n)
+
+
+@kernel_as_written
+def _tune(
+    share: int, shares: int, weights: Floats, start: Floats, sides: Floats, out: Floats, tables: Tables,
+    tolerance: float,
 ) -> None:  # fmt: skip
-    """Respond to the detunings `given`, or tune them to `targets`. An array that does not apply is empty."""
-    n, strips = plan.rings, -(-plan.all_rows // LANES)
-    detuning, weight, side = simd.workspace(n), simd.workspace(n), simd.workspace(n)
-    powers, turned, flags = simd.workspace(2 * n), simd.workspace(2 * n), simd.workspace(1)
-    lanes = np.empty(LANES, np.uint32)
-    for i in range(n):
-        store(side, i * LANES, floats(-1.0))
-    for strip in range(strips * share // shares, strips * (share + 1) // shares):
-        first, filled, row = (
-            strip * LANES * n,
-            min(LANES, plan.all_rows - strip * LANES),
-            strip * LANES % plan.rows,
-        )
-        for lane in range(LANES):  # spare lanes repeat the last row, and never turn a ring
-            lanes[lane], flags[lane] = min(lane, filled - 1) * n, lane < filled
-        if len(given):
-            _fetch(detuning, given, first, lanes, plan)
-        if len(sides):
-            _fetch(side, sides, first, lanes, plan)
-        if len(targets):
-            _fetch(weight, targets, first, lanes, plan)
-        for i in range(0 if len(given) else n):
-            store(detuning, i * LANES, floats(0.0))
-        active, stale = load(flags, 0), floats(0.0 if len(given) else 1.0)
-        for done in range(MAX_ROUNDS):
-            for i in range(n if len(targets) and done < 2 else 0):
-                now = load(detuning, i * LANES)
-                now = now + _step_out(now, floats(0.0), load(side, i * LANES), plan)
-                fresh = _guess(load(weight, i * LANES), _half_width(constants, row, i, plan), plan)
-                store(detuning, i * LANES, now * (1.0 - stale) + fresh * stale)
-            _cascade(powers, detuning, turned, constants, buses, offsets, row, plan)
-            if not len(targets):
-                break
-            turn = _turn_rings(detuning, powers, weight, side, active, constants, row, plan)
-            stale = simd.greater(turn, RESTART if len(given) and not len(sides) else np.inf)
-            active = simd.greater(turn, plan.tolerance)
-            store(flags, 0, largest(active, LANES))
-            if not item(flags, 0):
-                break
-        if not len(targets):
-            for i in range(n):
-                through, drop = load(powers, 2 * i * LANES), load(powers, (2 * i + 1) * LANES)
-                store(detuning, i * LANES, drop - through)
-                store(weight, i * LANES, drop + through)
-            _deliver(totals, weight, first, filled, plan)
-        _deliver(out, detuning, first, filled, plan)
+    """An array that does not apply is empty."""
+    n, rows, strip = tables.rings, len(out) // tables.rings, new_strip(tables.rings)
+    strips, restart = -(-rows // LANES), np.inf if len(sides) else RESTART
+    for first in range(strips * share // shares * LANES, strips * (share + 1) // shares * LANES, LANES):
+        filled = min(LANES, rows - first)
+        for into, cells in ((strip.weight, weights), (strip.detuning, start), (strip.side, sides)):
+            if len(cells):
+                fetch(into, cells, first, filled, strip, n)
+        tune(strip, first % tables.rows, filled, tables, tolerance, restart, min(len(start), 1))
+        deliver(out, strip.detuning, first, filled, strip, n)
 
 
 class FusedRows:
@@ -187,33 +235,30 @@ class FusedRows:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self._count = rows, rows.coupling.numel() // rows.rings
-        *of_rows, offsets = (table.numpy() for table in rows.tables())
+        constants, buses, offsets = (table.numpy() for table in rows.tables())
         # A strip starts at any multiple of this among the rows, and after the last comes the first again.
-        self._stride = self._count - math.gcd(self._count, LANES) + LANES
-        order = np.arange(self._stride) % self._count
-        self._tables = [
-            *(table.reshape(self._count, -1)[order].T.flatten() for table in of_rows),
-            offsets.copy(),
-        ]
+        stride = self._count - math.gcd(self._count, LANES) + LANES
+        self._order = np.arange(stride) % self._count
+        self.tables = Tables(
+            self.in_strips(constants), self.in_strips(buses), offsets.copy(),
+            self._count, stride, rows.rings, float(rows.efficiency), rows.spacing / 2,
+        )  # fmt: skip
+
+    def in_strips(self, of_rows: Floats) -> Floats:
+        """The figures of each row, with figure k of the strip that starts at row r from k · stride + r on."""
+        return simd.aligned(of_rows.reshape(self._count, -1)[self._order].T)
 
     def respond(self, detuning: Tensor) -> tuple[Tensor, Tensor]:
         weight, total = detuning.new_empty(detuning.shape), detuning.new_empty(detuning.shape)
-        self.run(detuning, None, None, weight, total, 0.0)
+        self._launch(_respond, (detuning, weight, total))
         return weight, total
 
     def tune(self, weight: Tensor, start: Tensor | None, side: Tensor | None, tolerance: float) -> Tensor:
         detuning = weight.new_empty(weight.shape)
-        self.run(start, weight, side, detuning, None, tolerance)
+        self._launch(_tune, (weight, start, side, detuning), float(tolerance))
         return detuning
 
-    def run(
-        self, given: Tensor | None, targets: Tensor | None, sides: Tensor | None, out: Tensor,
-        totals: Tensor | None, tolerance: float,
-    ) -> None:  # fmt: skip
-        """Into tensors that the caller has, of which `out` may be `given`. It can be recorded."""
-        rows, tensors = self.rows, (given, targets, sides, out, totals)
-        rows.check_shapes(out, *tensors)
-        sizes = len(out) * self._count, self._count, self._stride, rows.rings
-        plan = _Plan(*sizes, float(rows.efficiency), rows.spacing / 2, tolerance)
-        arrays = [np.empty(0, np.float32) if t is None else replay.flat(t.detach()) for t in tensors]
-        replay.launch(_rows, out.numel() * rows.rings * 24, *arrays, *self._tables, plan)
+    def _launch(self, kernel: object, cells: tuple[Tensor, *tuple[Tensor | None, ...]], *more: float) -> None:
+        self.rows.check_shapes(*cells)
+        arrays = [np.empty(0, np.float32) if t is None else replay.flat(t.detach()) for t in cells]
+        replay.launch(kernel, cells[0].numel() * self.rows.rings * 24, *arrays, self.tables, *more)

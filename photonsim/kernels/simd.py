@@ -157,6 +157,8 @@ def _interleaved(first: int) -> Any:
 
 # a0 b0 a1 b1 …, from the first halves and from the second.
 zip_low, zip_high = _interleaved(0), _interleaved(LANES // 2)
+# a0 a2 … b0 b2 …, and a1 a3 … b1 b3 …
+evens, odds = (_binary(functools.partial(_picked, lanes=range(i, 2 * LANES, 2))) for i in (0, 1))
 # a0+a1 a2+a3 … b0+b1 b2+b3 …
 fold = _binary(
     lambda builder, a, b: builder.fadd(*(_picked(builder, a, b, range(i, 2 * LANES, 2)) for i in (0, 1)))
@@ -387,6 +389,13 @@ def workspace(vectors: int) -> Floats:
     """Zeros for this many vectors, starting on a cache line."""
     space = np.zeros(vectors * LANES + _LINE, np.float32)
     return space[(-np.int64(space.ctypes.data) // 4) % _LINE :]
+
+
+def aligned(values: Floats) -> Floats:
+    """A flat copy that starts on a cache line. A vector that straddles two takes twice as long to load."""
+    space: Floats = workspace(-(-values.size // LANES))[: values.size]
+    space.reshape(values.shape)[...] = values
+    return space
 
 
 @intrinsic

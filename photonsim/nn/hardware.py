@@ -18,9 +18,8 @@ from photonsim.chip.settling import Held
 from photonsim.kernels.job import Scaling
 from photonsim.kernels.passes import Call, Pass
 from photonsim.kernels.taps import SHARP, Taps
-from photonsim.nn.codes import Codes
 from photonsim.nn.modulated import Activations, Detector
-from photonsim.nn.program import Program
+from photonsim.nn.program import Pieces, Program
 
 SLIGHT_INTERFERENCE = 0.02  # rms over the signal's, up to which gradients pass straight through the taps
 
@@ -33,6 +32,8 @@ class Hardware(ABC):
     """
 
     exact = False  # whether it equals PyTorch, which then does the work
+    loads_ahead = False  # whether `load` can take a program's controls, so that none need be kept
+    metered = False  # whether someone reads every program's controls, for the power of its heaters
 
     def __init__(self, chip: Chip, twin: Die) -> None:
         self.datasheet, self.chip, self.twin = chip, chip.active, twin
@@ -89,13 +90,13 @@ class Hardware(ABC):
         plain = Scaling(1.0, self.expected.saturates, dac_bits, self.chip.adc.bits, 1.0, empty, empty)
         return plain._replace(coherent=self.link.coherent), 0.0 if lit else self.floor
 
-    def compact(self, program: Program) -> Tensor | Codes | None:
-        """Take a new program's controls, if inference can do without them. Returns what must be kept."""
-        return program.controls
+    def needs_controls(self, vectors: int, program: Program | None = None) -> bool:
+        """For a multiply of so many vectors in inference: by this program, or by one that it will `load`."""
+        return True
 
-    def has_optics(self, program: Program) -> bool:
-        """Whether it can multiply without the program's controls."""
-        return False
+    def load(self, program: Program, pieces: Pieces, room: Tensor | None = None) -> None:
+        """Work out all that inference needs of these controls."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

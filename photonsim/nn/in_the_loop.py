@@ -83,8 +83,8 @@ class BenchHardware(Hardware):
         unit_a = link.unit_current_a(self.twin.chip) * self.chip.bank.weight_range
         collectors = [_Collector(one, tiling, reads, self.equalizer(reads), self._reach) for one in passes]
         assert program.controls is not None
-        turns = self._held.sequence(program.controls, tiling)[1:]
-        self._held = self._held.after(turns[-1:].clone(), tiling, program.token)
+        self._held = self._held.after(program.controls, tiling, program.token)
+        turns = *program.controls[:-1], *self._held.turn(program.controls)
         with safe_on_error(self.bench):
             self.bench.set_bias(self._bias_v)
             self.bench.set_gain(passes[0].scaling.adc_range * unit_a)

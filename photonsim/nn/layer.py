@@ -12,7 +12,6 @@ from photonsim.chip.tiling import Tiling
 from photonsim.kernels import threads
 from photonsim.kernels.job import Windows
 from photonsim.kernels.transfers import Count, downloaded
-from photonsim.nn.codes import Codes
 from photonsim.nn.encoding import Encoding, Extremes, Observed, Scheme, fitted
 from photonsim.nn.encoding.choice import may_fix_a_range
 from photonsim.nn.geometry import Geometry, matrices
@@ -40,7 +39,7 @@ class PhotonicLayer:
         self.name, self.hardware, self.seed, self.scheme, self.reads = name, hardware, seed, scheme, reads
         self._state, self._tally = LayerState(), Tally()
         self._unread: _Clipping | None = None
-        self._controls: Tensor | Codes | None = None
+        self._controls: Tensor | None = None
         self._sender = Sender()
         self._exact: tuple[object, CallWork] | None = None  # the latest call that PyTorch made, by its form
         self.program: Program | None = None
@@ -78,9 +77,8 @@ class PhotonicLayer:
 
     @property
     def controls(self) -> Tensor | None:
-        """The latest. Inference keeps none that follow from the weights alone."""
-        if isinstance(controls := self._controls, Codes):
-            return controls.controls()
+        """The latest, from which the next are solved. Inference keeps none that follow from the weights."""
+        controls = self._controls
         changing = self.program is not None and self.program.recording is not None
         return controls.clone() if changing and controls is not None else controls
 
@@ -169,7 +167,7 @@ class PhotonicLayer:
                 extremes, changed, lambda peak: self.fit(Observed.of(windows), weights, peak), weights.device
             )
         encoding = self._for_this_call(extremes, training)
-        program = self._programmed(weights, fingerprint, encoding, training or with_gradients)
+        program = self._programmed(weights, fingerprint, encoding, windows.count, training, with_gradients)
         program.training = training
         key = call_key(self.seed, self.name, self._tally.calls)
         reading, work = self._sender.send(
@@ -205,14 +203,27 @@ class PhotonicLayer:
         return encoding.holding(extremes) if training else encoding
 
     def _programmed(
-        self, weights: Tensor, fingerprint: int, encoding: Encoding, keeps_controls: bool
+        self,
+        weights: Tensor,
+        fingerprint: int,
+        encoding: Encoding,
+        vectors: int,
+        training: bool,
+        with_gradients: bool,
     ) -> Program:
         state, program, hardware, key = self._state, self.program, self.hardware, encoding.control_key
-        stale = state.fingerprint != fingerprint or state.solved_for != key
+        stale, keeps_controls = (
+            state.fingerprint != fingerprint or state.solved_for != key,
+            training or with_gradients,
+        )
         if program is not None and not stale and program.scales.rows.device == weights.device:
-            if program.controls is not None or (not keeps_controls and hardware.has_optics(program)):
+            if program.controls is not None or not (
+                keeps_controls or hardware.needs_controls(vectors, program)
+            ):
+                self._controls = program.controls if training else self._controls
                 return program
             keeps_controls = True  # they were missed once, for a gradient or as the die drifted
+        changed = stale and state.fingerprint is not None
         self.program, same_tiles = None, state.solved_for == key and state.fingerprint is not None
         if program is not None and same_tiles and program.follows(weights):
             state.fingerprint = None  # an interrupted update leaves controls that suit no weights
@@ -221,11 +232,16 @@ class PhotonicLayer:
             for_errors = keeps_controls and (program is None or program.carried_errors)
             program, self._sender = None, Sender()  # let go of the old one first
             tiling, start = encoding.tiling(weights, hardware.chip, state.first_core), self.controls
-            program = Program.of(
-                weights, encoding, hardware.twin, tiling, start, stale, keeps_controls, for_errors
+            # The controls of its first weights are no start for others, if only inference has used them.
+            passing = hardware.loads_ahead and start is None and not (training or changed)
+            lean = not (keeps_controls or hardware.needs_controls(vectors)) and (
+                passing or (stale and not hardware.twin.bank(weights).remembers)
             )
-            shared = program.controls is self._controls  # with whoever restored them
-            self._controls = program.controls if keeps_controls or shared else hardware.compact(program)
+            program = Program.of(
+                weights, encoding, hardware.twin, tiling, start, stale, keeps_controls, for_errors,
+                hardware.load if lean else None,
+            )  # fmt: skip
+            self._controls = None if passing else program.controls
         self.program, state.fingerprint, state.solved_for = program, fingerprint, key
         self._tally.programmings += stale
         return program

@@ -3,27 +3,28 @@
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from operator import attrgetter
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from photonsim.chip import layers, link, self_heating
+from photonsim.chip.banks import Circumstances
 from photonsim.chip.channel import Channel
 from photonsim.chip.die import Die
 from photonsim.chip.expected import FAR, rms, weight_errors
 from photonsim.chip.modulators import modulation_errors
+from photonsim.chip.tiling import Tiling
 from photonsim.devices.converter import adc_steps
 from photonsim.kernels import heating, replay, streams
 from photonsim.kernels.job import Optics, Scaling
 from photonsim.kernels.passes import Call, Pass, send
 from photonsim.kernels.transfers import uploaded
-from photonsim.nn.codes import Codes
 from photonsim.nn.hardware import Hardware
-from photonsim.nn.program import Loading, Program
+from photonsim.nn.program import Loading, Pieces, Program
 
 _DITHERING = 0.5  # of an ADC step: noise of this rms makes rounding act as independent noise
 _COARSE_BITS = 4  # up to which the best range of an ADC clips many single reads
@@ -61,6 +62,8 @@ def _averaged(
 
 class DieHardware(Hardware):
     """The physics is solved when the weights or the temperature change; inputs meet one tiled multiply."""
+
+    loads_ahead = True
 
     def __init__(self, die: Die, twin: Die) -> None:
         super().__init__(die.chip, twin)
@@ -118,7 +121,7 @@ class DieHardware(Hardware):
             return None
         if self._heating or program.recording is not None:  # the optics then follow the die in a replay
             return True
-        return None if self.die.remainder or self.link.offset else (self.die.warming_k,)
+        return None if self.link.offset else (self.die.warming_k,)
 
     def multiply(self, call: Call, program: Program, passes: Sequence[Pass], reads: int, lit: bool) -> None:
         if self._jitters and (controls := program.controls) is not None:
@@ -131,53 +134,62 @@ class DieHardware(Hardware):
             optics = self._heated(call, program, one, reads, lit) if self._heating else self._usual(program)
             self._send(call, one, optics, reads, lit)
         if self.die.remainder:
-            replay.repeated(self._hold, program, program.loading.last)
+            replay.repeated(
+                self._hold, program, program.loading.last if program.controls is None else program.controls
+            )
 
-    def _hold(self, program: Program, last: Tensor) -> None:
-        self._held_earlier = self._held
-        self._held = self._held.after(last.clone(), program.tiling, program.token)
+    def _hold(self, program: Program, controls: Tensor) -> None:
+        self._held_earlier, self._held = self._held, self._held.after(controls, program.tiling, program.token)
 
     @cached_property
     def _jitters(self) -> bool:
         return self.die.bank(torch.empty(0, dtype=torch.float32, device="cpu")).jitters
 
     def _conditions(self, program: Program) -> object:
-        return program.token, self.die.warming_k, self._held.sources if self.die.remainder else None
+        return program.token, self.die.warming_k
 
     def _usual(self, program: Program) -> Optics:
-        if (loading := program.loading).optics is None:
-            follows = program.recording is not None and not self._heating
-            with replay.recorded(recording := replay.Recording() if follows else None):
-                loading.optics, loading.recording = self._optics(program), recording
+        """Where light heats nothing."""
+        if (loading := program.loading).optics is None and program.recording is not None:
+            with replay.recorded(recording := replay.Recording()):
+                loading.optics, loading.recording = self._solved(program), recording
+            loading.after = self._held.sources
         if loading.recording is not None:
             replay.repeated(self._bring_up_to_date, program, loading.recording)
-        return loading.optics
+        elif loading.optics is None or self.die.remainder:
+            totals, weights = self._tables(program)
+            with nullcontext() if self.die.remainder else replay.recorded(None):
+                program.loading.optics = self._optics(
+                    program.tiling, program.tiling.by_block(weights), totals
+                )
+        assert program.loading.optics is not None
+        return program.loading.optics
 
     def _bring_up_to_date(self, program: Program, optics: replay.Recording) -> None:
-        if (loading := program.loading).conditions != (conditions := self._conditions(program)):
+        loading, conditions = program.loading, self._conditions(program)
+        if loading.conditions != conditions or loading.after != self._held.sources:
             loading.conditions = None  # should it be interrupted
             optics.replay()
-            loading.conditions = conditions
+            loading.conditions, loading.after = conditions, self._held.sources
 
     def _heated(self, call: Call, program: Program, one: Pass, reads: int, lit: bool) -> Optics:
         """In the mean light of this pass. A slight heating is interpolated, where that saves time."""
-        tiling, loading = program.tiling, program.loading
-        count, slight = one.windows.count, self._heating <= _SLIGHT_HEATING
+        tiling, count, slight = program.tiling, one.windows.count, self._heating <= _SLIGHT_HEATING
         most = min(max(_LEAST_SAMPLED, count // 16), _MOST_SAMPLED) if slight else _MOST_SAMPLED
         chosen = heating.sampled(count, most, one.windows.source.device)
         floor, equalizer = 0.0 if lit else self.floor, self.equalizer(reads)
         light = heating.mean_light(one.windows, one.scaling, chosen, tiling.width, floor, call.inputs(one))
         if dark := equalizer.before + equalizer.after:  # vectors around the pass, which the equalizer reads
             light = replay.computed(torch.lerp, light, torch.full_like(light, floor), dark / (count + dark))
-        if program.training or not slight or count >= _MANY_VECTORS:
-            return self._optics(program, tiling.for_each_turn(light))
-        usual, expected = self._usual(program), program.twin.light
-        if loading.per_light is None:
-            step = math.copysign(0.25, 0.5 - expected)
-            moved = self._optics(program, tiling.for_each_turn(torch.full_like(light, expected + step))).tiles
-            loading.per_light = moved.sub_(usual.tiles).div_(step)
-        tiles = heating.interpolated(usual.tiles, loading.per_light, light, expected)
-        return usual._replace(tiles=tiles)
+        if program.training or not self._interpolates(count):
+            return self._solved(program, tiling.for_each_turn(light))
+        totals, *line = self._tables(program)
+        return self._optics(
+            tiling, heating.Linearized(*line).at(light, program.twin.light, tiling.blocks[1]), totals
+        )
+
+    def _interpolates(self, vectors: int) -> bool:
+        return self._heating <= _SLIGHT_HEATING and vectors < _MANY_VECTORS
 
     def _send(self, call: Call, one: Pass, optics: Optics, reads: int, lit: bool) -> None:
         if lit:
@@ -220,58 +232,99 @@ class DieHardware(Hardware):
     def _believed_modulation(self) -> Tensor:
         return modulation_errors(self.twin, self.twin)
 
-    def compact(self, program: Program) -> Tensor | Codes | None:
-        """Controls are dropped if they follow from the weights, and kept if they depend on the last ones."""
-        controls, kept = program.controls, None
-        if controls is None or (bank := self.die.bank(controls)).jitters:
-            return controls
-        if bank.remembers:
-            kept = Codes.of(controls, attrgetter(self.chip.bank.bits_field)(self.chip.bank))
-            if kept is None:
-                return controls
-        if not (self._heating or self.die.remainder):
-            program.loading = Loading(self._conditions(program), self._optics(program, overwrite=True))
-        elif kept is None:
-            return controls
-        else:
-            program.codes = kept
-        program.controls = None
-        return kept
+    def needs_controls(self, vectors: int, program: Program | None = None) -> bool:
+        if self._jitters or self.metered or (self._heating and not self._interpolates(vectors)):
+            return True
+        return program is not None and program.loading.conditions != self._conditions(program)
 
-    def has_optics(self, program: Program) -> bool:
-        return program.codes is not None or program.loading.conditions == self._conditions(program)
+    def load(self, program: Program, pieces: Pieces, room: Tensor | None = None) -> None:
+        """A new `Loading` takes the rows' totals, and the weights: plain or `Linearized`."""
+        loading, turns = Loading(self._conditions(program), self._held.sources), program.tiling.turns
+        for part, controls in pieces:
+            if loading.last is None:
+                used, before = program.tiling.used(controls.device), self._held.turn(controls)
+                loading.first, loading.last = controls[:1].clone(), controls[:0]
+            rows = self._rows(program, controls, used[part], before)
+            loading.last = torch.cat([loading.last, controls[-2:]])[-2:]
+            before = loading.last[-1:]
+            if not loading.tables:
+                own = () if room is None or self._heating else (room,)
+                new = (row.new_empty(turns, *row.shape[1:]) for row in rows[: len(rows) - len(own)])
+                loading.tables = (*new, *own)
+            for table, row in zip(loading.tables, rows, strict=True):
+                table[part] = row
+        program.loading = loading
 
-    def _sequence(self, program: Program) -> Tensor:
-        """Its controls, after those that the cores hold."""
-        controls, codes, tiling = program.controls, program.codes, program.tiling
-        if controls is None:
-            assert codes is not None
-            turns = self._held.leading(codes.controls(spare_turns=1), tiling)
-        else:
-            turns = replay.derived(lambda: self._held.sequence(controls, tiling))
-        program.loading.last = turns[-1:] if replay.in_progress() else turns[-1:].clone()
-        return turns
+    def _rows(self, program: Program, controls: Tensor, used: Tensor, before: Tensor) -> tuple[Tensor, ...]:
+        """Those of a loading's tables, for some turns."""
+        weights, totals = self._applied(program, controls, used, before)
+        if not self._heating:
+            return totals, weights
+        step = math.copysign(0.25, 0.5 - program.twin.light)
+        light = torch.full_like(weights[:, :, 0], program.twin.light + step)
+        moved = self._applied(program, controls, used, before, light)[0]
+        return totals, *heating.Linearized.of(weights, moved.sub_(weights).div_(step))
 
-    def _optics(self, program: Program, light: Tensor | None = None, overwrite: bool = False) -> Optics:
-        """With `overwrite`, the controls are lost."""
-        in_use, tiling = bool(self._heating or self.die.remainder), program.tiling
-        controls = self._sequence(program) if in_use else program.controls
+    def _tables(self, program: Program) -> tuple[Tensor, ...]:
+        """Those of its loading, after what the cores hold now."""
+        if not program.loading.tables:
+            with replay.recorded(None):
+                self.load(program, program.in_pieces())
+        if self.die.remainder:
+            if (loading := program.loading).shared:
+                program.loading = replace(
+                    loading, tables=tuple(map(torch.clone, loading.tables)), shared=False
+                )
+            replay.repeated(self._settle, program, program.loading)
+        return program.loading.tables
+
+    def _settle(self, program: Program, loading: Loading) -> None:
+        """Only the first turn depends on what the cores hold."""
+        if loading.after != self._held.sources and (first := loading.first) is not None:
+            loading.after = None  # should it be interrupted
+            used = program.tiling.used(first.device)[:1]
+            rows = self._rows(program, first, used, self._held.turn(first))
+            with torch.inference_mode():  # in which the tables may have been made
+                for table, row in zip(loading.tables, rows, strict=True):
+                    table[:1] = row
+            loading.after = self._held.sources
+
+    def _solved(self, program: Program, light: Tensor | None = None) -> Optics:
+        """The optics, from all the controls at once."""
+        controls, tiling, before = program.controls, program.tiling, None
         assert controls is not None
-        brightness, weight_range, used = self._brightness, self.chip.bank.weight_range, tiling.last_width
-        if (device := controls.device) not in self._modulation_on:
-            self._modulation_on[device] = uploaded(self._modulation, device)
-        modulation, out = self._modulation_on[device], controls if overwrite else None
-        if in_use and not replay.in_progress():  # each turn's weights take the place of the turn before
-            out = controls[:-1]
-        usual = program.twin.light if light is None else self_heating.USUAL_LIGHT
-        weights, totals = layers.respond(
-            lambda: self.die.in_light(usual), controls, in_use=in_use, light=light, used=tiling.used(device),
-            gain=brightness, of_totals=self.noise.shot * brightness / weight_range, out=out,
-        )  # fmt: skip
+        if self.die.remainder:
+            before = torch.empty_like(controls[:1])
+            replay.repeated(lambda: before.copy_(self._held.turn(before)))
+        weights, totals = self._applied(program, controls, tiling.used(controls.device), before, light)
+        return self._optics(tiling, tiling.by_block(weights), totals)
+
+    def _applied(
+        self,
+        program: Program,
+        controls: Tensor,
+        used: Tensor,
+        before: Tensor | None,
+        light: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The weights of some turns and their rows' shot noise, in the order of the tiles."""
+        brightness, usual = (
+            self._brightness,
+            program.twin.light if light is None else self_heating.USUAL_LIGHT,
+        )
+        shot = self.noise.shot * brightness / self.chip.bank.weight_range
+        use = Circumstances(before if self.die.remainder else None, light, brightness, used, shot)
+        weights, totals = layers.respond(lambda: self.die.in_light(usual), controls, use)
         assert totals is not None
         if self.link.offset:
             replay.repeated(weights.add_, self.link.lift * brightness)
-        tiles, shot = (tiling.by_block(tiling.in_order(x)) for x in (weights, totals))
+        return program.tiling.in_order(weights), program.tiling.in_order(totals)
+
+    def _optics(self, tiling: Tiling, tiles: Tensor, totals: Tensor) -> Optics:
+        brightness, weight_range, used = self._brightness, self.chip.bank.weight_range, tiling.last_width
+        if (device := tiles.device) not in self._modulation_on:
+            self._modulation_on[device] = uploaded(self._modulation, device)
+        modulation, shot = self._modulation_on[device], tiling.by_block(totals)
         idle = tiles.new_zeros(*tiles.shape[:2], tiling.height)
         if used < tiling.width:
             idle = replay.derived(lambda: tiles[:, :, -1, :, used:].sum(-1) * self._idle_level)

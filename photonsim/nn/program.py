@@ -1,33 +1,41 @@
 """A layer's weights, turned into the settings of a bank. Only the twin is consulted."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from photonsim.chip import layers
+from photonsim.chip.banks import Circumstances
 from photonsim.chip.die import Die
 from photonsim.chip.tiling import Tiling
 from photonsim.kernels import replay
-from photonsim.kernels.blockwise import with_scratch
+from photonsim.kernels.blockwise import pieces, with_scratch
 from photonsim.kernels.job import Optics
 from photonsim.kernels.reductions import row_sums
 from photonsim.kernels.replay import Recording
 from photonsim.kernels.transfers import uploaded
-from photonsim.nn.codes import Codes
 from photonsim.nn.encoding import Encoding, Scales
+
+Pieces = Iterator[tuple[slice, Tensor]]  # runs of turns, each with its controls
 
 
 @dataclass(eq=False)
 class Loading:
-    """What a die makes of a program at one temperature and after one tile, as far as it has been needed."""
+    """What a die makes of a program at one temperature, as far as it has been needed."""
 
     conditions: object = None
+    after: object = None  # stands for the controls that the cores held before the first turn
     optics: Optics | None = None  # in the light that the program was made for
-    per_light: Tensor | None = None  # what a weight gains with its channel's mean light
-    last: Tensor | None = None  # the controls that the cores are left with
     recording: Recording | None = None  # which brings the optics up to date
+    # If it was worked out in pieces, these follow.
+    tables: tuple[Tensor, ...] = ()  # each has a row for each turn
+    first: Tensor | None = None  # the controls of the first turn
+    last: Tensor | None = None  # and of the last two
+    shared: bool = False  # whether a copy may have the same tables
 
 
 @dataclass(eq=False)
@@ -38,8 +46,7 @@ class Program:
     encoding: Encoding
     tiling: Tiling
     scales: Scales
-    controls: Tensor | None  # (turns, cores, *a bank's controls); None once the optics have their memory
-    codes: Codes | None = None  # in their place, where the optics must be solved again
+    controls: Tensor | None  # (turns, cores, *a bank's controls); None if they were loaded as they came
     loading: Loading = field(default_factory=Loading)
     token: object = field(default_factory=object)  # stands for its controls, and holds none of their memory
     training: bool = False  # whether its latest call was in training
@@ -52,21 +59,28 @@ class Program:
     def of(
         cls, matrices: Tensor, encoding: Encoding, twin: Die, tiling: Tiling, start: Tensor | None,
         stale: bool, for_gradients: bool, for_errors: bool = False,
+        load: Callable[["Program", Pieces, Tensor], None] | None = None,
     ) -> "Program":  # fmt: skip
         """`start` holds earlier controls: the answer, unless they are `stale`.
 
-        With `for_errors`, a backward pass is expected to want `believed`.
+        With `for_errors`, a backward pass is expected to want `believed`. With `load`, no controls are kept.
+        It is handed them piece by piece, and the tiles, each piece of which it may then overwrite.
         """
         recording = Recording() if for_gradients and stale and start is not None and matrices.is_cpu else None
         with replay.recorded(recording):
             twin, (tiles, scales) = twin.in_light(encoding.ranges.light), encoding.tiles(matrices, tiling)
             controls = None if start is None else uploaded(start, matrices.device)
+            program = cls(twin, encoding, tiling, scales, None, recording=recording)
+            if load is not None:
+                load(program, program._solved_in_pieces(tiles), tiles)
+                return program
+            with_notes = recording is not None and scales.tiles is not None and len(pieces(tiles)) == 1
+            notes = twin.bank(tiles).notes(tiles) if with_notes else None
             if controls is None or stale:
-                controls = layers.solve_in_place(twin, tiling.on_cores(tiles), controls)
-            program = cls(twin, encoding, tiling, scales, controls, recording=recording)
+                controls = layers.solve_in_place(twin, tiling.on_cores(tiles), controls, notes)
+            program.controls = controls
             if scales.tiles is not None:
-                sums = replay.computed(torch.mul, program._expected_sums(for_errors), scales.tiles)
-                program.scales = scales._replace(sums=sums)
+                program._expect(program._sums(controls, tiling.used(controls.device), for_errors, notes))
         program._recorded_for = _form(matrices)
         return program
 
@@ -82,20 +96,41 @@ class Program:
     def freeze(self) -> None:
         """It stays as it is from now on, so that it can be shared."""
         self.recording = self.loading.recording = None
+        self.loading.shared = True
 
-    def _expected_sums(self, keep: bool) -> Tensor:
-        """Of each row of each tile. With these, and not the wanted weights' sums, an offset of the inputs
-        meets none of the errors that the twin knows of."""
-        controls, tiling, twin, sums = self.controls, self.tiling, self.twin, []
+    def in_pieces(self) -> Pieces:
+        controls = self.controls
         assert controls is not None
-        used = tiling.used(controls.device)
+        return ((part, controls[part]) for part in pieces(controls, self.twin.bank(controls).temporaries))
+
+    def _solved_in_pieces(self, tiles: Tensor) -> Pieces:
+        tiling, twin = self.tiling, self.twin
+        used, sums = (
+            tiling.used(tiles.device),
+            None if self.scales.tiles is None else tiles.new_empty(tiles.shape[:-1]),
+        )
+        for part in pieces(tiles, twin.bank(tiles).temporaries):
+            controls = layers.solve_in_place(twin, tiling.on_cores(tiles[part]), None)
+            if sums is not None:
+                sums[part] = self._sums(controls, used[part])
+            yield part, controls
+        if sums is not None:
+            self._expect(sums)
+
+    def _sums(self, controls: Tensor, used: Tensor, keep: bool = False, notes: Any = None) -> Tensor:
+        """Of each row of each tile, by the twin. With `keep`, the tiles are kept for `believed`."""
+        twin, sums = self.twin, []
         for part, (out,) in [(slice(None), (None,))] if keep else with_scratch(controls, 1):
-            tiles = layers.respond(lambda: twin, controls[part], out=out)[0]
+            tiles = layers.respond(lambda: twin, controls[part], Circumstances(notes=notes), out)[0]
             sums.append(row_sums(tiles, used[part]))
         self._expected = tiles if keep and not tiles.is_inference() else None
-        return tiling.by_block(
-            tiling.in_order(replay.computed(torch.cat, sums) if len(sums) > 1 else sums[0])
-        )
+        return replay.computed(torch.cat, sums) if len(sums) > 1 else sums[0]
+
+    def _expect(self, sums: Tensor) -> None:
+        """With the twin's sums, and not the wanted weights', an offset of the inputs meets none of the errors
+        that the twin knows of."""
+        of_tiles = self.tiling.by_block(self.tiling.in_order(sums))
+        self.scales = self.scales._replace(sums=replay.computed(torch.mul, of_tiles, self.scales.tiles))
 
     def applied_by(self, die: Die, tiles: Tensor | None = None) -> Tensor:
         """The matrices that `die` makes of these controls, in the layer's own units, from its `tiles`."""

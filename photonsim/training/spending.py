@@ -43,6 +43,7 @@ class Meter:
         self._priced: tuple[object, Spent] = None, Spent()  # most steps do just what the last one did
 
     def start(self) -> None:
+        self._runtime.hardware.metered = True
         self._before = {name: layer.work for name, layer in self._runtime.layers.items()}
 
     def read(self, samples: int) -> Spent:
@@ -52,7 +53,10 @@ class Meter:
         layers = self._runtime.layers
         heat_mw = [0.0] * len(layers)
         if KINDS[chip.bank.kind].heater_power_mw is not Bank.heater_power_mw:  # it has heaters
-            heat_mw = heaters_mw(self._runtime.hardware.twin, *(layer.controls for layer in layers.values()))
+            settings = (
+                None if layer.program is None else layer.program.controls for layer in layers.values()
+            )
+            heat_mw = heaters_mw(self._runtime.hardware.twin, *settings)
         for (name, layer), heater_mw in zip(layers.items(), heat_mw, strict=True):
             calls, vectors, operations = map(operator.sub, layer.work, self._before.get(name, (0, 0, 0)))
             if calls and layer.tiling is not None:

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -22,12 +22,24 @@ class Response(NamedTuple):
 
 
 class Circumstances(NamedTuple):
-    """In which a layer's tiles respond."""
+    """In which a layer's tiles respond, and what is wanted of them. By default, as in `Die.respond`."""
 
+    before: Tensor | None = None  # the controls of the turn before the first, if the tiles have not settled
+    light: Tensor | None = None  # as for `Bank.in_use`
+    gain: float = 1.0  # what multiplies the weights and the totals
+    used: Tensor | None = (
+        None  # how many channels of each tile carry light; each row's total is a mean of those
+    )
+    of_totals: float = 1.0  # what multiplies those means too
+    notes: Any = None  # from `Bank.notes`, to be brought up to date
+
+
+class Surroundings(NamedTuple):
+    """What a kernel needs to know of the die that a bank is on."""
+
+    row_gain: Tensor  # from a row's transmissions to its weights
     warming_k: Callable[[], float]  # now, and in each replay
-    remainder: float | None = None  # as for `Bank.in_use`; with None, the tiles are those of `Bank.respond`
-    light: Tensor | None = None
-    of_totals: float = 1.0  # what multiplies the rows' totals
+    remainder: float = 0.0  # as for `Bank.in_use`
 
 
 def lagging(sequence: Tensor, share: float) -> Tensor:
@@ -44,6 +56,7 @@ class Bank(ABC):
     perfectible = False  # whether, with no impairment, it applies exactly the weights asked for
     control_step = 0.0  # between two codes of a driver; 0 if it has no steps
     remembers = True  # whether `solve` may give other controls after another `start`
+    temporaries = 1  # how many tensors of the size of some tiles it takes to program them
     jitters = False  # whether two loadings of the same controls differ
     follows_warming = False  # whether it reads `warming_k` at each use, and not only as it is built
     warming_k: float
@@ -88,12 +101,16 @@ class Bank(ABC):
         """
         return None
 
-    def solve_in_one_pass(self, tiles: Tensor, row_gain: Tensor, start: Tensor | None) -> bool:
-        """Overwrite weights with the controls for `tiles / row_gain`, if a kernel can. It may be recorded."""
+    def notes(self, tiles: Tensor) -> Any:
+        """Room for what `respond_in_one_pass` works out, if a solve from those controls can use it."""
+        return None
+
+    def solve_in_one_pass(self, tiles: Tensor, die: Surroundings, start: Tensor | None, notes: Any) -> bool:
+        """Overwrite weights with the controls for them, if a kernel can. It may be recorded."""
         return False
 
     def respond_in_one_pass(
-        self, controls: Tensor, row_gain: Tensor, use: Circumstances, used: Tensor | None, out: Tensor | None
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
     ) -> tuple[Tensor, Tensor | None] | None:
         """What `layers.respond` gives, if a kernel can. It may be recorded."""
         return None

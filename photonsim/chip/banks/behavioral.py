@@ -5,11 +5,12 @@ own_i = gain_i · bent(control_i) + offset_i        weight_i = own_i + crosstalk
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from photonsim.chip.banks.base import Bank, Circumstances, Response
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings
 from photonsim.chip.datasheet import Datasheet
 from photonsim.chip.parts import BehavioralBank
 from photonsim.chip.variation import Variation
@@ -111,18 +112,19 @@ class Behavioral(Bank):
         )
         return Response((self._plus_leak(own, own, 1) if self.rounds else own).clamp_(-1, 1), None)
 
-    def solve_in_one_pass(self, tiles: Tensor, row_gain: Tensor, start: Tensor | None) -> bool:
+    def solve_in_one_pass(self, tiles: Tensor, die: Surroundings, start: Tensor | None, notes: Any) -> bool:
         if fused := tiles.is_contiguous() and self._fused_for(tiles):
-            fused.solve(tiles, tiles, row_gain, self._drift(self.warming_k), self.rounds, self.steps)
+            fused.solve(tiles, tiles, die.row_gain, self._drift(self.warming_k), self.rounds, self.steps)
         return bool(fused)
 
     def respond_in_one_pass(
-        self, controls: Tensor, row_gain: Tensor, use: Circumstances, used: Tensor | None, out: Tensor | None
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
     ) -> tuple[Tensor, Tensor | None] | None:
-        if use.remainder is not None or not (fused := controls.is_contiguous() and self._fused_for(controls)):
+        if use.before is not None or not (fused := controls.is_contiguous() and self._fused_for(controls)):
             return None
-        weights = torch.empty_like(controls) if out is None else out
-        fused.respond(controls, weights, row_gain, lambda: self._drift(use.warming_k()))
+        weights, used = torch.empty_like(controls) if out is None else out, use.used
+        row_gain = die.row_gain if use.gain == 1 else die.row_gain * use.gain
+        fused.respond(controls, weights, row_gain, lambda: self._drift(die.warming_k()))
         if used is None:
             return weights, None
         cores, _, channels = row_gain.shape  # no light is lost, so a row's total is its gain

@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
 from photonsim.chip import self_heating
-from photonsim.chip.banks.base import Bank, Circumstances, Response, lagging
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings, lagging
 from photonsim.chip.banks.heaters import Heaters
 from photonsim.chip.datasheet import Datasheet
 from photonsim.chip.ring_parts import MicroringBank
@@ -20,7 +20,7 @@ from photonsim.devices.units import LIGHT_SPEED_M_PER_S
 from photonsim.errors import InputError
 from photonsim.kernels import gpu, replay, threads
 from photonsim.kernels.blockwise import pieces
-from photonsim.kernels.ring_bank import FusedBank
+from photonsim.kernels.ring_bank import Ambience, FusedBank, Limits
 from photonsim.kernels.rings import Rows
 from photonsim.kernels.rings_cpu import FusedRows
 from photonsim.kernels.transfers import uploaded
@@ -72,7 +72,7 @@ def _to_work_on(wanted: Tensor) -> Tensor | slice | None:
 class Microring(Bank):
     """Differentiable in the controls and in every deviation."""
 
-    light, follows_warming = self_heating.USUAL_LIGHT, True
+    light, follows_warming, temporaries = self_heating.USUAL_LIGHT, True, 4
 
     def __init__(
         self, chip: Datasheet, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
@@ -102,6 +102,16 @@ class Microring(Bank):
         lost = ring.lost_at_resonance(coupling=coupling, amplitude=amplitude)
         self._absorbing = self_heating.shift_per_loss(chip) * lost * self._width_squared
         self._heating_rounds = _heating_rounds(chip, self._absorbing.dtype)
+        self._whole = self._fused_bank()
+
+    def _fused_bank(self) -> FusedBank | None:
+        heaters, unheated = self.heaters, self.resonance_nm * self.spec.detuning_per_nm
+        of_heaters = heaters.strength, heaters.nonlinearity, heaters.reach
+        figures = [*of_heaters, unheated, self._absorbing, self._width_squared]
+        if not (isinstance(self._fused, FusedRows) and threads.takes(*figures)):
+            return None
+        steps, by_current = float(dac_steps(heaters.bits) if heaters.bits else 0), heaters.drive == "current"
+        return FusedBank(self._fused, heaters.spread, figures, steps, by_current, self._heating_rounds)
 
     def in_light(self, light: float) -> Self:
         bank = copy.copy(self)
@@ -234,28 +244,25 @@ class Microring(Bank):
         step = self.heaters.nominal * self.control_step / (self.spec.coupling / 2)
         return max(min(step / 2, 5e-4), 64 * torch.finfo(dtype).eps)
 
-    def _in_one_pass(
-        self, tiles: Tensor, row_gain: Tensor, warming_k: Callable[[], float]
-    ) -> FusedBank | None:
-        heaters = self.heaters
-        of_heaters = heaters.strength, heaters.nonlinearity, heaters.reach
-        per_nm, per_k = self.spec.detuning_per_nm, self.spec.drift_nm_per_k * self.spec.detuning_per_nm
-        figures = [*of_heaters, self.resonance_nm * per_nm, self._absorbing, self._width_squared, row_gain]
-        if not (
-            isinstance(self._fused, FusedRows) and threads.takes(tiles, *figures) and tiles.is_contiguous()
-        ):
-            return None
-        steps, by_current = float(dac_steps(heaters.bits) if heaters.bits else 0), heaters.drive == "current"
-        scalars = steps, by_current, self._heating_rounds, float(self.light)
-        return FusedBank(self._fused, heaters.spread, lambda: per_k * warming_k(), figures, *scalars)
+    def _in_one_pass(self, tiles: Tensor, *others: Tensor) -> FusedBank | None:
+        return self._whole if threads.takes(tiles, *others) and tiles.is_contiguous() else None
 
-    def solve_in_one_pass(self, tiles: Tensor, row_gain: Tensor, start: Tensor | None) -> bool:
+    def _ambience(self, die: Surroundings, gain: float = 1.0) -> Ambience:
+        per_k, warming_k = self.spec.drift_nm_per_k * self.spec.detuning_per_nm, die.warming_k
+        return Ambience(die.row_gain * gain, float(self.light), lambda: float(per_k * warming_k()))
+
+    def notes(self, tiles: Tensor) -> Any:
+        """The rings' detunings and powers, from which a solve takes its first step."""
+        whole = self._in_one_pass(tiles)
+        return None if whole is None else whole.new_notes(len(tiles))
+
+    def solve_in_one_pass(self, tiles: Tensor, die: Surroundings, start: Tensor | None, notes: Any) -> bool:
         """The few turns in which a ring must cross over, or cannot be heated enough, are left to `solve`."""
-        if (fused := self._in_one_pass(tiles, row_gain, lambda: self.warming_k)) is None:
+        if (fused := self._in_one_pass(tiles, row_gain := die.row_gain)) is None:
             return False
         tolerance = self._tolerance(tiles.dtype)
-        limits = _AT_THE_END * self.rows.spacing / 2, tolerance * self.spec.coupling / 2
-        unsolved = fused.solve(tiles, start, self.heaters.unspread, tolerance, limits)
+        limits = Limits(tolerance, _AT_THE_END * self.rows.spacing / 2, tolerance * self.spec.coupling / 2)
+        unsolved = fused.solve(tiles, start, self._ambience(die), notes, self.heaters.unspread, limits)
 
         def finish() -> None:
             if len(left := unsolved.nonzero()[0]):
@@ -268,14 +275,15 @@ class Microring(Bank):
         return True
 
     def respond_in_one_pass(
-        self, controls: Tensor, row_gain: Tensor, use: Circumstances, used: Tensor | None, out: Tensor | None
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
     ) -> tuple[Tensor, Tensor | None] | None:
-        if (fused := self._in_one_pass(controls, row_gain, use.warming_k)) is None:
+        if (fused := self._in_one_pass(controls, die.row_gain)) is None:
             return None
-        weights = torch.empty_like(controls[use.remainder is not None :]) if out is None else out
+        weights = torch.empty_like(controls) if out is None else out
         return weights, fused.respond(
-            controls, weights, float(use.remainder or 0), use.light, used, use.of_totals
-        )
+            controls, weights, self._ambience(die, use.gain), use.notes, use.before, die.remainder, use.light,
+            use.used, use.of_totals,
+        )  # fmt: skip
 
     def _cross_over(self, detuning: Tensor, weight: Tensor, tolerance: float) -> None:
         """Move a ring to the red side where it drops too much however far to the blue it goes.

@@ -27,7 +27,7 @@ class Meshes(Bank):
     """A control is a heater's current over its limit. The fields are differentiable in the controls and in
     every deviation. Whatever device its tensors are on, it computes on the host."""
 
-    follows_warming = True
+    follows_warming, remembers, temporaries = True, False, 8
 
     def __init__(
         self, chip: Datasheet, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
