@@ -72,6 +72,7 @@ if __name__ == "__main__":
     multiply(16, 16, places=1, adc_bits=8, scaled=True)
     multiply(64, 64, places=9, adc_bits=8, scaled=True)
     multiply(4, 4, places=1, adc_bits=8, outputs=8, columns=64)
+    multiply(16, 16, places=9, adc_bits=8, outputs=1, scaled=True)
     rows.tune(cells, cells, None, 1e-4)
     Driver.capability = 80
     multiply(5, 7, places=9, adc_bits=24, outputs=1, noise=(0.6, 0.8))

@@ -25,6 +25,8 @@ SHAPES = [
     {"inputs": 170, "outputs": 150, "height": 70, "width": 75},
     {"inputs": 256, "outputs": 130, "height": 128, "width": 128},
     {"inputs": 9, "outputs": 1, "groups": 5},
+    {"inputs": 90, "outputs": 1, "height": 3, "width": 41, "groups": 2, "cores": 2, "rin": 0.01},
+    {"inputs": 100, "outputs": 9, "height": 3, "width": 32},
     {"cores": 3, "groups": 2, "outputs": 70},
     {"cores": 3, "knots": 0, "outputs": 70, "rin": 0.0},
     {"input_gain": -4.0, "dac_bits": None, "saturates": False},

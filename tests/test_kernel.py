@@ -107,6 +107,7 @@ def job(
         {"samples": 3, "inputs": 300, "outputs": 40, "height": 128, "width": 128},
         {"samples": 3, "inputs": 70, "outputs": 50, "height": 37, "width": 41, "cores": 2},
         {"cores": 3, "groups": 2, "outputs": 70},
+        {"groups": 2, "inputs": 90, "outputs": 1, "height": 3, "width": 41, "cores": 2, "rin": 0.01},
         {"knots": 0, "dac_bits": None, "saturates": False, "rin": 0.0},
         {"input_gain": -4.0},
         {"rin": 1.0},

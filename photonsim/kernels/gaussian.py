@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from photonsim.kernels import simd
-from photonsim.kernels.simd import LANES, Floats, Vec, Words, as_floats, as_words, inlined, load, store
+from photonsim.kernels.simd import LANES, Floats, Span, Vec, Words, as_floats, as_words, inlined, load, store
 from photonsim.kernels.transfers import uploaded
 
 _STEP, _FIRST, _SECOND, _ANGLE = 0x9E3779B9, 0x21F0AAAD, 0x735A2D97, 0x2C1B3C6D
@@ -84,25 +84,27 @@ _LOG_FOUR = math.log(4)
 
 
 @inlined
-def draw(draws: Floats, keys: Words, strip: int, first_counter: int, pairs: int, step: int) -> None:
-    """Fill `draws` with three vectors (r², sine, cosine) for each counter, `step` apart from the first.
+def draw(draws: Floats, keys: Words, strips: Span, first_counter: int, pairs: int, step: int) -> None:
+    """Fill `draws` with three vectors (r², sine, cosine) for each strip and counter, `step` apart.
 
     The radius is left squared so that one root can also take in a variance. Three short loops keep the
     processor busier than one long chain would.
     """
-    first_key, second_key = load(keys, 2 * strip * LANES), load(keys, (2 * strip + 1) * LANES)
-    first_key = first_key + first_counter * _STEP
-    for at in range(0, 3 * pairs * LANES, 3 * LANES):
-        x, y = _hashed(first_key, second_key, 0)
-        store(draws, at, as_floats(x))
-        store(draws, at + LANES, as_floats(y))
-        first_key = first_key + step * _STEP
-    for at in range(0, 3 * pairs * LANES, 3 * LANES):
+    size = 0
+    for strip in range(*strips):
+        first_key, second_key = load(keys, 2 * strip * LANES), load(keys, (2 * strip + 1) * LANES)
+        first_key = first_key + first_counter * _STEP
+        for _ in range(pairs):
+            x, y = _hashed(first_key, second_key, 0)
+            store(draws, size, as_floats(x))
+            store(draws, size + LANES, as_floats(y))
+            first_key, size = first_key + step * _STEP, size + 3 * LANES
+    for at in range(0, size, 3 * LANES):
         y = as_words(load(draws, at + LANES))
         t, sign = simd.to_floats(y << 1) * 2.0**-31, y & 0x80000000
         store(draws, at + LANES, t * simd.polynomial(t * t, _SINE_OVER_T))
         store(draws, at + 2 * LANES, as_floats(as_words(simd.polynomial(t * t, _COSINE)) ^ sign))
-    for at in range(0, 3 * pairs * LANES, 3 * LANES):
+    for at in range(0, size, 3 * LANES):
         bits = as_words(simd.to_floats((as_words(load(draws, at)) >> 1) | 1))
         of_mantissa = simd.polynomial(as_floats((bits & 0x007FFFFF) | 0x3F800000), _MINUS_TWO_LOG)
         store(draws, at, simd.absolute(simd.fma(simd.to_floats(bits >> 23), -_LOG_FOUR, of_mantissa)))
@@ -135,7 +137,7 @@ def keys_in_a_row(keys: Words, key: int, sample: int) -> None:
 def normals_in_a_row(normals: Floats, draws: Floats, keys: Words, first_counter: int, pairs: int) -> None:
     """Both values of every second counter from the first, in order, and up to two vectors more."""
     vectors = -(-pairs // LANES)
-    draw(draws, keys, 0, first_counter, vectors, 2 * LANES)
+    draw(draws, keys, (0, 1), first_counter, vectors, 2 * LANES)
     for at in range(0, 2 * vectors, 2):
         sine, cosine = normal(draws, at, 1.0, 0.0), normal(draws, at + 1, 1.0, 0.0)
         store(normals, at * LANES, simd.zip_low(sine, cosine))

@@ -15,8 +15,10 @@ import llvmlite.binding as llvm
 import numba
 import platformdirs
 import xxhash
-from numba.core import caching, codegen, compiler
-from numba.extending import register_jitable
+from numba import types
+from numba.core import caching, cgutils, codegen, compiler
+from numba.core.typing import templates
+from numba.extending import intrinsic, lower_getattr_generic, models, register_jitable, register_model
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -64,9 +66,43 @@ _Drafter, AS_WRITTEN = _compiler(_Draft), {"pipeline_class": _compiler(_AsWritte
 helper = functools.partial(register_jitable, error_model="numpy", pipeline_class=_Drafter)
 """Makes a decorator, from numba's options, for a function that kernels call. Python can call it too."""
 draft = numba.njit(
-    error_model="numpy", pipeline_class=_Drafter, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    error_model="numpy", pipeline_class=_Drafter, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True
 )
 """The same as one of numba's dispatchers, which Python must not call."""
+
+
+class _Address(types.Type):  # type: ignore[misc]
+    def __init__(self, named: Any) -> None:
+        self.named = named
+        super().__init__(f"Address({named})")
+
+
+@register_model(_Address)
+class _AddressModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, address: _Address) -> None:
+        super().__init__(manager, address, manager.lookup(address.named).get_value_type().as_pointer())
+
+
+@templates.infer_getattr
+class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _Address
+
+    def generic_resolve(self, address: _Address, name: str) -> Any:
+        return address.named[address.named.fields.index(name)]
+
+
+@lower_getattr_generic(_Address)
+def _field(context: Any, builder: Any, address: _Address, value: Any, name: str) -> Any:
+    return builder.load(cgutils.gep_inbounds(builder, value, 0, address.named.fields.index(name)))
+
+
+@intrinsic
+def by_address(_: Any, named: Any) -> Any:
+    """A named tuple that helpers take as one pointer, which compiles far sooner than a copy of each field.
+
+    It counts no references, so it and its arrays must stay among helpers that cannot allocate.
+    """
+    return _Address(named)(named), lambda _, builder, __, args: cgutils.alloca_once_value(builder, args[0])
 
 
 def kernel(function: Callable[..., Any], source: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -18,8 +18,7 @@ def multiply(
     inputs, outputs = windows.taps.shape[1], scaling.gain.shape[1]
     cores, _, knots = optics.modulation.shape
     device, count, blur = windows.source.device, windows.count, scaling.blur
-    lags = len(blur.noise.weights)
-    reused = lasers.reused(optics.shared_light, scaling.coherent, column_blocks, lags, optics.rin, 1.0)
+    folded, reused = lasers.folded(optics, scaling), lasers.reused(optics, scaling)
 
     def normals(stream: int, blocks: Tensor, size: int) -> Tensor:
         """`size` draws for each block and sample. RIN takes the even counters, and detectors the odd."""
@@ -73,8 +72,9 @@ def multiply(
         level, clipped = scaling.levels(sent.vectors(torch.arange(count, device=device), taps))
         clipped_inputs += clipped
         light = blur.light(modulated(level, source_tile), modulated(level.new_zeros(used), source_tile))
-        flicker = laser_noise(column)[..., : 1 if scaling.coherent else used]
-        light = light * (1 + optics.rin**0.5 * flicker).clamp(min=0)
+        if not folded:
+            flicker = laser_noise(column)[..., : 1 if scaling.coherent else used]
+            light = light * (1 + optics.rin**0.5 * flicker).clamp(min=0)
 
         weights = optics.tiles[:, :, column, :, :used]
         current = torch.einsum("sgri,groi->sgro", light.expand(-1, -1, row_blocks, -1), weights)
@@ -82,6 +82,8 @@ def multiply(
         if (column + 1) * width >= inputs:
             current, power = current + optics.idle_current, power + optics.idle_light
         tile_variance = optics.dark + optics.shot[:, :, column] * power.clamp(min=0)  # taps may undershoot
+        if folded:
+            tile_variance += optics.rin * torch.einsum("sgri,groi->sgro", light.square(), weights.square())
         if scaling.by_tile:
             current = current + tile_variance.sqrt() * normals(1, tile, height)
             if scaling.adc_bits:

@@ -85,7 +85,7 @@ def shared_kernel(function: Callable[..., None], **options: Any) -> Any:
             raise MemoryError
 
     entry.__module__, entry.__qualname__ = function.__module__, f"{function.__qualname__}.entry"
-    compiled = jit.kernel(entry, function, **options)
+    compiled = jit.kernel(entry, function, _nrt=False, **options)  # Python keeps the arrays alive
     compiled.in_parallel = lambda shares, *args: compiled(-_address_of_threads(), shares, *args)
     return compiled
 

@@ -21,11 +21,14 @@ from numpy.typing import NDArray
 from photonsim.kernels import jit
 
 # Of the CPU that numba compiles for: under NUMBA_CPU_NAME=generic, unlike machines share cached kernels.
-_WIDE = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
-LANES = 32 if _WIDE else 16  # two registers, so that one's latency hides behind the other's work
+_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+LANES = (
+    32 if "+avx512f" in _FEATURES else 16
+)  # two registers, so that one's latency hides behind the other's work
 _LINE = 16  # floats in a cache line
 
 Vec = Any
+Span = tuple[int, int]  # the first of some things, and one past the last
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Words = NDArray[np.uint32]
@@ -105,6 +108,11 @@ def _llvm(name: str) -> Callable[..., Any]:
     return lambda builder, *args: _call(builder, f"llvm.{name}.v{LANES}f32", _FLOATS, *args)
 
 
+def _chosen(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+lane_numbers = intrinsic(lambda _: (WORDS(), lambda *_: _WORDS(list(range(LANES)))))
 floats = _unary(FLOATS, FLOATS, lambda _, a: a)  # a scalar in every lane
 sqrt = _unary(FLOATS, FLOATS, _llvm("sqrt"))
 absolute = _unary(FLOATS, FLOATS, _llvm("fabs"))
@@ -116,8 +124,7 @@ as_words = _unary(FLOATS, WORDS, lambda builder, a: builder.bitcast(a, _WORDS))
 fma = intrinsic(lambda _, a, b, c: (FLOATS(a, b, c), _lanewise(FLOATS, _llvm("fmuladd"))))  # a·b + c
 
 # Where either operand is NaN, these two give the second.
-minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum, maximum = _binary(_chosen("<")), _binary(_chosen(">"))
 # The first, or the second where that is NaN.
 number = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
 # 1.0 in the lanes where the comparison holds, and 0.0 in the others.
@@ -130,7 +137,7 @@ greater = _binary(
 
 @intrinsic
 def any_beyond(_: Any, vectors: Any, limit: Any) -> Any:
-    """Whether any lane in a tuple of vectors is NaN, or has a magnitude above `limit`."""
+    """Whether any lane in a tuple of vectors is NaN, or above `limit` in magnitude, as is rare."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Magnitudes are in the order of their bits, where NaN is the greatest.
@@ -139,7 +146,8 @@ def any_beyond(_: Any, vectors: Any, limit: Any) -> Any:
         peak = functools.reduce(larger, (builder.bitcast(x, _WORDS) for x in magnitudes))
         most = builder.bitcast(_spread(context, builder, args[1], limit, FLOATS), _WORDS)
         above = builder.icmp_signed(">", peak, most)
-        return _call(builder, f"llvm.vector.reduce.or.v{LANES}i1", ir.IntType(1), above)
+        found = _call(builder, f"llvm.vector.reduce.or.v{LANES}i1", ir.IntType(1), above)
+        return _call(builder, "llvm.expect.i1", found.type, found, cgutils.false_bit)
 
     return types.boolean(vectors, limit), codegen
 
@@ -148,6 +156,25 @@ def _picked(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
     """These lanes of `a` followed by `b`."""
     chosen = list(lanes)
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(chosen))(chosen))
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    size = vector.type.count // 2
+    return [_picked(builder, vector, vector, range(at, at + size)) for at in (0, size)]
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (vector,) = args
+        while vector.type.count > 1:
+            vector = combine(builder, *_halves(builder, vector))
+        return builder.extract_element(vector, _I32(0))
+
+    return intrinsic(lambda _, a: (types.float32(a), codegen))
+
+
+# Of all lanes, as a scalar.
+total, least, greatest = map(_reduction, (ir.IRBuilder.fadd, _chosen("<"), _chosen(">")))
 
 
 def _interleaved(first: int) -> Any:
@@ -163,6 +190,21 @@ evens, odds = (_binary(functools.partial(_picked, lanes=range(i, 2 * LANES, 2)))
 fold = _binary(
     lambda builder, a, b: builder.fadd(*(_picked(builder, a, b, range(i, 2 * LANES, 2)) for i in (0, 1)))
 )
+
+
+def _fold_four(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def within_fours(x: Any, y: Any) -> Any:
+        firsts = [lane // 4 * 4 + lane % 2 * 2 + lane // 2 % 2 * LANES for lane in range(LANES)]
+        return builder.fadd(*(_picked(builder, x, y, (lane + i for lane in firsts)) for i in (0, 1)))
+
+    sums = within_fours(within_fours(a, b), within_fours(c, d))
+    return _picked(
+        builder, sums, sums, (lane % (LANES // 4) * 4 + lane // (LANES // 4) for lane in range(LANES))
+    )
+
+
+# `fold(fold(a, b), fold(c, d))`, by the quicker shuffles that keep within runs of four lanes.
+fold_four = intrinsic(lambda _, a, b, c, d: (FLOATS(a, b, c, d), _lanewise(FLOATS, _fold_four)))
 
 
 @intrinsic
@@ -315,16 +357,26 @@ def store_four(_: Any, array: Any, start: Any, values: Any) -> Any:
     return types.none(array, start, values), codegen
 
 
+def _prefetch(builder: Any, address: Any, locality: int) -> None:
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(locality), _I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, start: Any) -> Any:
-    """Ask for the cache line of `array[start]`, which may lie past the array's end."""
+    """Ask for the line of `array[start]` in the second-level cache. It may lie past the array's end."""
+    return types.none(array, start), lambda *call: _prefetch(call[1], _address(*call), 2)
 
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        hints = _I32(0), _I32(2), _I32(1)  # to read, into the second level, as data
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
-    return types.none(array, start), codegen
+@intrinsic(prefer_literal=True)
+def prefetch_near(_: Any, array: Any, start: Any, vectors: Any) -> Any:
+    """The same in the first level, for a constant number of vectors from there."""
+
+    def codegen(*call: Any) -> None:
+        for at in range(0, vectors.literal_value * LANES, _LINE):
+            _prefetch(call[1], call[1].gep(_address(*call), [_I32(at)]), 3)
+
+    return types.none(array, start, vectors), codegen
 
 
 @inlined
@@ -348,40 +400,53 @@ def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
     return FLOATS(array, start, offsets, first), codegen
 
 
-TABLE = 256 if _WIDE else 0  # the floats that `look_up` takes
+TABLE = 256 if {"+avx512f", "+avx512bw"} <= _FEATURES else 0  # the floats that `look_up` picks from
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_Table = types.UniTuple(WORDS, 256 // LANES)
 
 
 @intrinsic
-def look_up(_: Any, array: Any, start: Any, count: Any, offsets: Any) -> Any:
-    """`array[start + offsets]`, from a table of `count` floats, which is TABLE or up to LANES fewer.
+def table(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """The low halves of `count` floats and then the high, for `look_up`: TABLE, or up to LANES fewer."""
 
-    AVX-512 picks from 32 floats in registers at once, and a tree of choices does the rest.
-    """
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        base = _address(context, builder, signature, args)
+        starts = [builder.gep(base, [_I32(part * LANES)]) for part in range(_Table.count)]
+        parts = [builder.load(builder.bitcast(at, _FLOATS.as_pointer()), align=4) for at in starts[:-1]]
+        rest = _first_lanes(context, builder, builder.sub(args[2], args[2].type(TABLE - LANES)), count)
+        parts.append(_masked_load(builder, starts[-1], rest, _FLOATS(None)))
+        shorts = [builder.bitcast(part, _SHORTS) for part in parts]
+        planes = (
+            _picked(builder, shorts[at], shorts[at + 1], range(half, 4 * LANES, 2))
+            for half in (0, 1)
+            for at in range(0, len(shorts), 2)
+        )
+        return cgutils.pack_array(builder, [builder.bitcast(plane, _WORDS) for plane in planes])
+
+    return _Table(array, start, count), codegen
+
+
+@intrinsic
+def look_up(_: Any, parts: Any, offsets: Any) -> Any:
+    """AVX-512 picks halves of floats for all lanes at once, from 64 in registers. Choices do the rest."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not TABLE:
             return _FLOATS(None)
-        base = _address(context, builder, signature, args)
-        starts = [builder.gep(base, [_I32(at)]) for at in range(0, TABLE, LANES)]
-        parts = [builder.load(builder.bitcast(at, _FLOATS.as_pointer()), align=4) for at in starts[:-1]]
-        rest = _first_lanes(context, builder, builder.sub(args[2], args[2].type(TABLE - LANES)), count)
-        parts.append(_masked_load(builder, starts[-1], rest, _FLOATS(None)))
+        shorts, found = builder.bitcast(args[1], _SHORTS), []
+        index = _picked(builder, shorts, shorts, range(0, 2 * LANES, 2))
+        for part in cgutils.unpack_tuple(builder, args[0]):
+            low, high = _halves(builder, builder.bitcast(part, _SHORTS))
+            found.append(_call(builder, "llvm.x86.avx512.vpermi2var.hi.512", index.type, low, index, high))
+        for bit in 64, 128:
+            clear = builder.icmp_unsigned(
+                "==", builder.and_(index, index.type([bit] * LANES)), index.type(None)
+            )
+            found = [builder.select(clear, a, b) for a, b in zip(found[::2], found[1::2], strict=True)]
+        lanes = (lane // 2 + lane % 2 * LANES for lane in range(2 * LANES))
+        return builder.bitcast(_picked(builder, found[0], found[1], lanes), _FLOATS)
 
-        def halves(vector: Any) -> list[Any]:
-            return [_picked(builder, vector, vector, range(at, at + 16)) for at in (0, 16)]
-
-        def picked(low: Any, high: Any) -> Any:
-            name = "llvm.x86.avx512.vpermi2var.ps.512"
-            found = (_call(builder, name, low.type, low, half, high) for half in halves(args[3]))
-            return _picked(builder, next(found), next(found), range(LANES))
-
-        parts = [picked(*halves(part)) for part in parts]
-        for bit in (32, 64, 128):
-            clear = builder.icmp_unsigned("==", builder.and_(args[3], _WORDS([bit] * LANES)), _WORDS(None))
-            parts = [builder.select(clear, a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0]
-
-    return FLOATS(array, start, count, offsets), codegen
+    return FLOATS(parts, offsets), codegen
 
 
 @jit.helper()

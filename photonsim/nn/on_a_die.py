@@ -21,6 +21,7 @@ from photonsim.chip.tiling import Tiling
 from photonsim.devices.converter import adc_steps
 from photonsim.kernels import heating, replay, streams
 from photonsim.kernels.job import Optics, Scaling
+from photonsim.kernels.lasers import SLIGHT_RIN
 from photonsim.kernels.passes import Call, Pass, send
 from photonsim.kernels.transfers import uploaded
 from photonsim.nn.hardware import Hardware
@@ -29,7 +30,6 @@ from photonsim.nn.program import Loading, Pieces, Program
 _DITHERING = 0.5  # of an ADC step: noise of this rms makes rounding act as independent noise
 _COARSE_BITS = 4  # up to which the best range of an ADC clips many single reads
 _FINEST_BITS = 24
-_SLIGHT_RIN = 0.01  # a relative variance at which the laser's power never reaches zero
 _SLIGHT_HEATING = 0.05  # of that which makes a ring bistable: a weight is then linear in its mean light
 _LEAST_SAMPLED, _MOST_SAMPLED = 32, 4096  # vectors of a pass, for its mean light
 _MANY_VECTORS = 2048  # beside whose multiply it costs little to solve the rings again
@@ -48,7 +48,7 @@ def _averaged(
     step = scaling.adc_range / adc_steps(scaling.adc_bits) if scaling.adc_bits else 0.0
     darks = optics.dark.tolist() if isinstance(optics.dark, Tensor) else [optics.dark]
     dithers = _DITHERING * step <= min(darks) ** 0.5 and max(darks) ** 0.5 <= scaling.adc_range / 3
-    if optics.rin > _SLIGHT_RIN or (step and not dithers):
+    if optics.rin > SLIGHT_RIN or (step and not dithers):
         return None
     rounding, gain = step**2 / 12, channel.averaged(reads)[1]
     white = round(rounding / (sum(darks) / len(darks) + rounding), 2) if rounding else 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from photonsim.devices.converter import adc_steps, dac_steps
-from photonsim.kernels import replay, threads
+from photonsim.kernels import lasers, replay, threads
 from photonsim.kernels.blocks import flat_signs
 from photonsim.kernels.cpu import narrow, wide
 from photonsim.kernels.cpu.plan import Arrays, Plan
@@ -22,6 +22,7 @@ from photonsim.kernels.taps import SHARP
 _FEW = LANES // 4  # vectors, up to which taking one at a time is faster
 _PANEL_FLOATS = 48_000  # light held at once: well inside a core's second-level cache
 _MAX_STRIPS = 8
+_DRAWN = 64  # values for each lane that are drawn at once, where tiles are smaller
 _UNUSED = np.empty(0, np.float32)
 _SOURCE, _OUT, _CLIPS = map(Arrays._fields.index, ("source", "out", "clips"))
 _KEY, _ADDS = map(Plan._fields.index, ("key", "adds"))
@@ -65,10 +66,15 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
     runs = shares if panels % shares and panels < 4 * shares else 1
     steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
     codes = steps / scaling.adc_range if steps else 1.0
+    folded, drawn = lasers.folded(optics, scaling), _DRAWN if scaling.by_tile else 2 * _DRAWN
+    each = 2 if folded else max(min(height, outputs), min(width, inputs))
+    tiles_at_once = min(column_blocks, max(1, drawn // max(height, width)))
     plan = Plan(
         count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots,
         vectors_at_once=at_once,
         blocks_at_once=-(-groups * row_blocks // runs),
+        tiles_at_once=tiles_at_once,
+        strips_at_once=min(_MAX_STRIPS, max(1, drawn // (tiles_at_once * each))),
         shared_light=optics.shared_light,
         adds=False,
         key=0,
@@ -77,7 +83,9 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
         dac_steps=float(dac_steps(scaling.dac_bits, scaling.coherent) if scaling.dac_bits else 0),
         adc_steps=float(steps),
         codes=codes,
-        rin=optics.rin * codes**2,
+        rin=0.0 if folded else optics.rin * codes**2,
+        folded_rin=optics.rin if folded else 0.0,
+        reuses_rin=lasers.reused(optics, scaling),
         idle_light=optics.idle_light * codes ** (1 + scaling.coherent),
         by_tile=scaling.by_tile,
         coherent=scaling.coherent,

@@ -1,6 +1,7 @@
 """The CPU kernel for a few input vectors, which would leave most lanes of `wide` empty.
 
-It takes one vector at a time. The lanes are a tile's inputs while they are multiplied, and its rows after.
+It takes one vector at a time. The lanes are a tile's inputs while they are multiplied, and after that the
+*rows* of a row block: those of its first tile, then those of its second, and so on.
 """
 
 from typing import NamedTuple
@@ -8,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from photonsim.kernels import simd
-from photonsim.kernels.cpu.plan import Arrays, Plan, adc, extent, instant, main_weight, reuses_lasers, tasks
-from photonsim.kernels.cpu.row import Row, dark_light, fetch, modulate, neighbour, new_row, total
+from photonsim.kernels.cpu.plan import Arrays, Plan, adc, extent, instant, main_weight, tasks, unclipped
+from photonsim.kernels.cpu.row import Row, dark_light, fetch, first_curve, modulate, neighbour, new_row
 from photonsim.kernels.gaussian import keys_in_a_row, normals_in_a_row, sign_bits
+from photonsim.kernels.jit import by_address
 from photonsim.kernels.shares import kernel_as_written
 from photonsim.kernels.simd import (
     LANES,
     Floats,
+    Ints,
     Vec,
     Words,
     floats,
@@ -27,6 +30,8 @@ from photonsim.kernels.simd import (
     store,
 )
 
+_AHEAD = 768  # floats of the weights, by which they are asked for before they are needed
+
 
 class _Memory(NamedTuple):
     """One thread's."""
@@ -37,8 +42,16 @@ class _Memory(NamedTuple):
     dark: Floats  # the light at a level of 0
     light: Floats
     repeated: Floats  # each tile's light once for each row, where several rows fit in a vector
-    currents: Floats  # of all the rows of a row block's tiles, there
-    power: Floats  # the light in each tile
+    last: Floats  # the end of the weights, and zeros after it
+    starts: Ints  # where in that each four vectors of a row block's weights find their light
+    currents: Floats  # these eight have a figure for each row of each tile
+    idle: Floats  # what leaks through the unused channels
+    variances: Floats
+    numbers: Floats  # of the row in its tile
+    unlit: Floats  # its variance in the dark
+    powers: Floats  # the light in its tile
+    spans: Floats
+    offsets: Floats
     draws: Floats
     independent: Floats
     normals: Floats
@@ -62,9 +75,9 @@ def _draw(job: Arrays, memory: _Memory, plan: Plan, vector: int, first_counter: 
 def _blur(job: Arrays, memory: _Memory, spare: Row, plan: Plan, vector: int, block: int) -> None:
     """Filter the vector's modulated light with that of its neighbours."""
     for column in range(plan.column_blocks):
-        start = column * plan.width
+        start, curves = column * plan.width, first_curve(plan, block * plan.column_blocks + column)
         for k in range(min(plan.width, plan.inputs - start)):
-            memory.dark[np.uint64(start + k)] = dark_light(job, plan, block * plan.column_blocks + column, k)
+            memory.dark[np.uint64(start + k)] = dark_light(job, plan, curves + k * plan.knots)
     own, main = -plan.first_light_lag, main_weight(job, plan)
     for k in range(0, plan.inputs, LANES):
         dark = load(memory.dark, k)
@@ -80,26 +93,44 @@ def _blur(job: Arrays, memory: _Memory, spare: Row, plan: Plan, vector: int, blo
 
 
 @inlined
+def _for_its_rows(figures: Floats, plan: Plan, column: int, figure: np.float32) -> None:
+    """It spoils those of later tiles."""
+    for top in range(0, plan.height, LANES):
+        store(figures, column * plan.height + top, floats(figure))
+
+
+@inlined
 def _encode(job: Arrays, memory: _Memory, plan: Plan, vector: int, block: int) -> None:
     """Give the modulated light its lasers' noise, for a row of tiles."""
-    width, columns = plan.width, plan.column_blocks
-    turn, pairs = block % plan.row_blocks if reuses_lasers(job, plan) else 0, (width + 1) // 2
-    codes, spread = np.float32(plan.codes), np.float32(plan.rin**0.5)
+    width, columns, light, normals = plan.width, plan.column_blocks, memory.light, memory.normals
+    turn, pairs = block % plan.row_blocks if plan.reuses_rin else 0, (width + 1) // 2
+    codes, spread, other = np.float32(plan.codes), np.float32(plan.rin**0.5), turn % columns
     _draw(job, memory, plan, vector, 2 * (block - turn) * columns * pairs, columns * pairs)
-    keys, signs = (np.int64(memory.keys[0]), np.int64(memory.keys[LANES])), 0
     for column in range(columns):
-        start, used = column * width, min(width, plan.inputs - column * width)
-        power = np.float32(plan.idle_light if used < width else 0)
-        drawn = 2 * pairs * ((column + turn) % columns if turn else column)
-        for k in range(used):
-            if turn and (start + k) % 32 == 0:
-                signs = sign_bits(keys[0], keys[1], 2 * (block * columns * pairs + (start + k) // 32))
-            flicker = spread * item(memory.normals, drawn + (0 if plan.coherent else k))
-            laser = codes - flicker if signs << ((start + k) & 31) & 1 << 31 else codes + flicker
-            light = item(memory.modulated, start + k) * max(laser, np.float32(0))
-            memory.light[np.uint64(start + k)] = light
-            power += light * light if plan.coherent else light
-        memory.power[column] = max(power if plan.coherent else power * codes, np.float32(0))
+        for k in range(0, width, LANES):
+            drawn = (
+                floats(item(normals, 2 * pairs * other))
+                if plan.coherent
+                else load(normals, 2 * pairs * other + k)
+            )
+            store(light, column * width + k, drawn * spread)
+        other = other + 1 if other + 1 < columns else 0
+    keys = np.int64(item(memory.keys, 0)), np.int64(item(memory.keys, LANES))
+    for k in range(0, plan.inputs, LANES):
+        flicker = simd.as_words(load(light, k))
+        if turn:
+            signs = sign_bits(keys[0], keys[1], 2 * (block * columns * pairs + (k >> 5))) << (k & 31)
+            flicker = flicker ^ (signs << simd.lane_numbers() & 0x80000000)
+        store(light, k, load(memory.modulated, k) * simd.maximum(0.0, simd.as_floats(flicker) + codes))
+    for column in range(columns):
+        used, sums = min(width, plan.inputs - column * width), floats(0.0)
+        for k in range(0, used, LANES):
+            some = load_some(light, column * width + k, used - k)
+            sums = fma(some, some, sums) if plan.coherent else sums + some
+        power = simd.total(sums) + np.float32(plan.idle_light if used < width else 0)
+        _for_its_rows(
+            memory.powers, plan, column, max(power if plan.coherent else power * codes, np.float32(0))
+        )
 
 
 @inlined
@@ -123,7 +154,7 @@ def _currents(
             b = fma(x, load_some(tiles, w1 + whole, left), b)
             c = fma(x, load_some(tiles, w2 + whole, left), c)
             d = fma(x, load_some(tiles, w3 + whole, left), d)
-        store(scratch, row // 4 * LANES, fold(fold(a, b), fold(c, d)))
+        store(scratch, row // 4 * LANES, simd.fold_four(a, b, c, d))
     for i in range(LANES // 4 - 1):  # a binary tree, from its leaves
         folded = fold(load(scratch, 2 * i * LANES), load(scratch, (2 * i + 1) * LANES))
         store(scratch, (LANES // 4 + i) * LANES, folded)
@@ -154,129 +185,203 @@ def _repeat(memory: _Memory, plan: Plan) -> None:
 
 
 @inlined
-def _all_currents(tiles: Floats, memory: _Memory, plan: Plan, block: int) -> None:
-    """The tiles of a row block lie side by side, so neighbouring products are added until rows remain."""
-    cells, currents, light = plan.height * plan.width, memory.currents, memory.repeated
-    count, step = plan.column_blocks * cells, LANES if cells % (4 * LANES) else 0
-    first, lit, done = block * count, 0, 0
-    for at in range(0, count, 4 * LANES):
-        here, left = first + at, count - at
-        if left >= 4 * LANES:
-            a, b = load(tiles, here), load(tiles, here + LANES)
-            c, d = load(tiles, here + 2 * LANES), load(tiles, here + 3 * LANES)
+def _packed_currents(job: Arrays, memory: _Memory, plan: Plan, block: int, row: int) -> Vec:
+    """Of LANES rows. The tiles lie side by side, so neighbouring products are added until rows remain."""
+    cells, light, first = plan.height * plan.width, memory.repeated, row * plan.width
+    tiles, at = job.tiles, block * plan.column_blocks * cells + first
+    if at + LANES * plan.width > len(tiles):
+        for k in range(0, LANES * plan.width, LANES):
+            store(memory.last, k, load_some(tiles, at + k, len(tiles) - at - k))
+        tiles, at = memory.last, 0
+    sums = one = two = four = floats(0.0)  # the last three wait for as many more
+    for part in range(plan.width >> 2):
+        simd.prefetch_near(tiles, at + _AHEAD, 4)
+        lit = item(memory.starts, (row // LANES) * (plan.width >> 2) + part)
+        a = b = c = d = load(light, lit)
+        if cells % (4 * LANES):
+            b, c, d = load(light, lit + LANES), load(light, lit + 2 * LANES), load(light, lit + 3 * LANES)
+        a, b = a * load(tiles, at), b * load(tiles, at + LANES)
+        c, d = c * load(tiles, at + 2 * LANES), d * load(tiles, at + 3 * LANES)
+        sums, at = simd.fold_four(a, b, c, d), at + 4 * LANES
+        if not part & 1:
+            one = sums
+        elif not part & 2:
+            sums = two = fold(one, sums)
+        elif not part & 4:
+            sums = four = fold(two, fold(one, sums))
         else:
-            a, b = load_some(tiles, here, left), load_some(tiles, here + LANES, left - LANES)
-            c = load_some(tiles, here + 2 * LANES, left - 2 * LANES)
-            d = load_some(tiles, here + 3 * LANES, left - 3 * LANES)
-        a, b = a * load(light, lit), b * load(light, lit + step)
-        c, d = c * load(light, lit + 2 * step), d * load(light, lit + 3 * step)
-        store(currents, at // 4, fold(fold(a, b), fold(c, d)))
-        done += 4 * LANES
-        if step or done == cells:
-            lit, done = lit + max(LANES, 4 * step), 0
-    count //= 4
-    while count > plan.column_blocks * plan.height:
-        for at in range(0, count, 2 * LANES):
-            store(currents, at // 2, fold(load(currents, at), load(currents, at + LANES)))
-        count //= 2
+            sums = fold(four, fold(two, fold(one, sums)))
+    return sums
 
 
 @inlined
-def _detect(
-    job: Arrays, memory: _Memory, row: Row, plan: Plan, block: int, top: int, rows: int, packed: bool
-) -> tuple[Vec, int]:
-    """The sums of up to LANES rows of a row block, and how many currents the ADC clipped."""
+def _prepare(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) -> None:
+    """What `_detect` needs for a row block, and cannot work out as it goes."""
     height, width, columns = plan.height, plan.width, plan.column_blocks
-    sums = variances = offsets = clipped = floats(0.0)
-    for column in range(columns):
-        at, used = (block * columns + column) * height + top, min(width, plan.inputs - column * width)
-        if packed:
-            current, ahead = load(memory.currents, column * height + top), at + columns * height
-            simd.prefetch_run(job.tiles, ahead * width, rows // 2 * width)  # half of the next row block's
-            simd.prefetch(job.shot, ahead)
-            simd.prefetch(job.tile_gains, ahead)
-            simd.prefetch(job.tile_sums, ahead)
-        else:
-            current = _currents(job.tiles, at * width, rows, memory, column * width, used, width)
-        if used < width:
-            current = fma(load_some(job.idle, block * height + top, rows), plan.codes, current)
-        variance = fma(
-            load_some(job.shot, at, rows), item(memory.power, column), load_some(job.dark, top, rows)
+    for column in range(0 if _packed(plan) else columns):
+        used, first = min(width, plan.inputs - column * width), (block * columns + column) * height
+        for top in range(0, rows, LANES):
+            start, left = (first + top) * width, min(LANES, rows - top)
+            store(
+                memory.currents,
+                column * height + top,
+                _currents(job.tiles, start, left, memory, column * width, used, width),
+            )
+    for top in range(0, rows if plan.inputs % width else 0, LANES):
+        store(
+            memory.idle,
+            (columns - 1) * height + top,
+            load_some(job.idle, block * height + top, rows - top) * plan.codes,
         )
+    for column in range(columns if plan.folded_rin else 0):
+        used, first = min(width, plan.inputs - column * width), (block * columns + column) * height * width
+        squares = floats(0.0)
+        for k in range(0, used, LANES):
+            parts = load_some(memory.light, column * width + k, used - k) * load_some(
+                job.tiles, first + k, used - k
+            )
+            squares = fma(parts, parts, squares)
+        memory.unlit[np.uint64(column * height)] = item(job.dark, 0) + plan.folded_rin * simd.total(squares)
+
+
+@inlined
+def _detect(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) -> int:
+    """Fill `currents` with what each tile adds to its rows' sums. Returns how many the ADC clipped."""
+    height, count, normals = plan.height, plan.column_blocks * plan.height, memory.normals
+    for column in range(plan.column_blocks if plan.by_tile and height % 2 else 0):  # each has a spare draw
+        for top in range(0, height, LANES):
+            simd.store_some(
+                normals, column * height + top, load(normals, column * (height + 1) + top), height - top
+            )
+    clipped, packed, safe = floats(0.0), _packed(plan), unclipped(plan)
+    for at in range(0, count, LANES):
+        here, left = block * count + at, count - at
+        simd.prefetch_near(job.shot, here + 4 * LANES, 1)
+        simd.prefetch_near(job.tile_gains, here + 4 * LANES, 1)
+        simd.prefetch_near(job.tile_sums, here + 4 * LANES, 1)
+        current = _packed_currents(job, memory, plan, block, at) if packed else load(memory.currents, at)
+        current = current + load(memory.idle, at) if left < height + LANES else current
+        variance = fma(load_some(job.shot, here, left), load(memory.powers, at), load(memory.unlit, at))
         if plan.by_tile:
-            normals = load(memory.normals, column * (height + height % 2) + top)
-            current = fma(simd.sqrt(variance), normals, current)
-            if plan.adc_steps:
-                current, over = adc(current, plan.adc_steps)
-                clipped = clipped + over
-            if plan.mix:
-                current = current * (load_some(job.tile_gains, at, rows) * item(row.spans, column))
+            current = fma(simd.sqrt(variance), load(normals, at), current)
+        else:
+            store(memory.variances, at, variance)
+        if not simd.any_beyond((current,), safe):
+            current = simd.rint(current)
+        elif plan.adc_steps:
+            current, over = adc(current, plan.adc_steps)
+            clipped = fma(over, simd.greater(rows, load(memory.numbers, at)), clipped)
         if plan.mix:
-            offsets = fma(load_some(job.tile_sums, at, rows), item(row.offsets, column), offsets)
-        sums, variances = sums + current, variances + variance
-    if not plan.by_tile:
-        sums = fma(simd.sqrt(variances), load(memory.normals, top), sums)
-        sums = sums * item(row.spans, 0) if plan.mix else sums
-    return sums + offsets, total(memory.lanes, clipped, rows)
+            offsets = load_some(job.tile_sums, here, left) * load(memory.offsets, at)
+            current = fma(current, load_some(job.tile_gains, here, left) * load(memory.spans, at), offsets)
+        store(memory.currents, at, current)
+    return int(simd.total(clipped))
+
+
+@inlined
+def _over_tiles(figures: Floats, plan: Plan, top: int) -> Vec:
+    """The sums for LANES rows."""
+    sums = floats(0.0)
+    for column in range(plan.column_blocks):
+        sums = sums + load(figures, column * plan.height + top)
+    return sums
+
+
+@inlined
+def _write(job: Arrays, memory: _Memory, plan: Plan, vector: int, first_row: int, rows: int) -> None:
+    spots = len(job.places)
+    sample, spot = divmod(vector, spots)
+    for top in range(0, rows, LANES):
+        sums = _over_tiles(memory.currents, plan, top)
+        if not plan.by_tile:
+            noise = simd.sqrt(_over_tiles(memory.variances, plan, top)) * load(memory.normals, top)
+            sums = fma(noise, item(memory.spans, 0), sums)
+        store(memory.lanes, 0, sums * (1 / plan.codes))
+        for lane in range(min(LANES, rows - top)):
+            n = first_row + top + lane
+            at = np.uint64((sample * plan.groups * plan.outputs + n) * spots + spot)
+            value = item(memory.lanes, lane) * item(job.gain, n) + item(job.bias, n)
+            job.out[at] = job.out[at] + value if plan.adds else value
 
 
 @inlined
 def _work(share: int, shares: int, job: Arrays, memory: _Memory, row: Row, spare: Row, plan: Plan) -> None:
-    height, columns, spots, packed = plan.height, plan.column_blocks, len(job.places), _packed(plan)
+    height, columns = plan.height, plan.column_blocks
+    for column in range(columns + 1):
+        for top in range(0, height, LANES):
+            store(memory.unlit, column * height + top, load_some(job.dark, top, height - top))
+            numbers = simd.to_floats(simd.lane_numbers() + (top if column < columns else height))
+            store(memory.numbers, column * height + top, numbers)
+    cells = height * plan.width
+    for part in range(len(memory.starts)):
+        at = part * 4 * LANES
+        memory.starts[part] = at if cells % (4 * LANES) else at // cells * LANES
     pairs = (height + 1) // 2 * (columns if plan.by_tile else 1)  # of draws, for a row block
     begin, end = tasks(share, shares, plan)
     for task in range(begin, end):
         vector, start, stop = extent(task, plan)
-        sample, spot = divmod(vector, spots)
         keys_in_a_row(memory.keys, plan.key, instant(vector, 0, plan))
         for block in range(start, stop):
-            group, first_row = block // plan.row_blocks, block % plan.row_blocks * height
-            fresh = block == start or first_row == 0
+            group, top = block // plan.row_blocks, block % plan.row_blocks * height
+            rows, fresh = min(height, plan.outputs - top), block == start or top == 0
             source = group * plan.row_blocks if plan.shared_light else block
             if fresh:
-                clipped = total(row.lanes, fetch(job, row, plan, vector, group), LANES)
-                job.clips[2 * share] += 0 if first_row else clipped
+                clipped = int(simd.total(fetch(job, row, plan, vector, group)))
+                job.clips[2 * share] += 0 if top else clipped
+                for column in range(columns):
+                    span = 0 if plan.one_span else column
+                    _for_its_rows(
+                        memory.spans, plan, column, item(row.spans, span) if plan.mix else np.float32(1)
+                    )
+                    _for_its_rows(memory.offsets, plan, column, item(row.offsets, span))
             if fresh or (plan.knots and plan.cores > 1):
                 modulate(job, row, plan, source * columns, memory.modulated, 0)
                 if plan.blurs:
                     _blur(job, memory, spare, plan, vector, source)
             if fresh or not plan.shared_light:
                 _encode(job, memory, plan, vector, source)
-                if packed:
+                if _packed(plan):
                     _repeat(memory, plan)
-            if packed:
-                _all_currents(job.tiles, memory, plan, block)
+            _prepare(job, memory, plan, block, rows)
             _draw(job, memory, plan, vector, 2 * block * pairs + 1, pairs)
-            rows = min(height, plan.outputs - first_row)
-            for top in range(0, rows, LANES):
-                sums, clipped = _detect(job, memory, row, plan, block, top, min(LANES, rows - top), packed)
-                job.clips[2 * share + 1] += clipped
-                store(memory.lanes, 0, sums * (1 / plan.codes))
-                for lane in range(min(LANES, rows - top)):
-                    n = group * plan.outputs + first_row + top + lane
-                    at = np.uint64((sample * plan.groups * plan.outputs + n) * spots + spot)
-                    value = item(memory.lanes, lane) * item(job.gain, n) + item(job.bias, n)
-                    job.out[at] = job.out[at] + value if plan.adds else value
+            job.clips[2 * share + 1] += _detect(job, memory, plan, block, rows)
+            _write(job, memory, plan, vector, group * plan.outputs + top, rows)
+
+
+@inlined
+def _start(share: int, shares: int, job: Arrays, memory: _Memory, rows: tuple[Row, Row], plan: Plan) -> None:
+    row, spare = by_address(rows[0]), by_address(rows[1])
+    _work(share, shares, by_address(job), by_address(memory), row, spare, by_address(plan))
 
 
 @kernel_as_written
 def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
     height, columns = plan.height, plan.column_blocks
-    vectors = columns * (max(height, plan.width) + 1) // LANES + 3
+    vectors = (columns + 1) * (max(height, plan.width) + 1) // LANES + 3
     cells = height * plan.width if _packed(plan) else 0
-    normals, row, spare = simd.workspace(vectors), new_row(plan), new_row(plan)
+    repeats = columns * _repeats(plan) // LANES + plan.width + 1 if cells else 0
+    normals = simd.workspace(vectors)
+    independent = simd.workspace(vectors) if len(job.noise_weights) > 1 else normals
     memory = _Memory(
         keys=np.empty(2 * LANES, np.uint32),
         modulated=simd.workspace(vectors),
         others=simd.workspace(vectors),
         dark=simd.workspace(vectors),
         light=simd.workspace(vectors),
-        repeated=simd.workspace(columns * _repeats(plan) // LANES + 5 if cells else 0),
-        currents=simd.workspace(columns * cells // (4 * LANES) + 3),
-        power=simd.workspace(columns // LANES + 1),
+        repeated=simd.workspace(repeats),
+        last=simd.workspace(min(plan.width, LANES)),
+        starts=np.empty(columns * cells // (4 * LANES) + LANES // 4 + 1, np.int64),
+        currents=simd.workspace(vectors),
+        idle=simd.workspace(vectors),
+        variances=simd.workspace(vectors),
+        numbers=simd.workspace(vectors),
+        unlit=simd.workspace(vectors),
+        powers=simd.workspace(vectors),
+        spans=simd.workspace(vectors),
+        offsets=simd.workspace(vectors),
         draws=simd.workspace(2 * vectors),
-        independent=simd.workspace(vectors) if len(job.noise_weights) > 1 else normals,
+        independent=independent,
         normals=normals,
-        lanes=row.lanes,
+        lanes=simd.workspace(LANES // 2),
     )
-    _work(share, shares, job, memory, row, spare, plan)
+    _start(share, shares, job, memory, (new_row(plan), new_row(plan)), plan)

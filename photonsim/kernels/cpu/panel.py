@@ -1,37 +1,52 @@
-"""A panel of input vectors for the `wide` kernel: its memory, its noise, and its way to the DAC."""
+"""A panel of input vectors for the `wide` kernel: its memory, its noise, and its inputs."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from photonsim.kernels import simd
-from photonsim.kernels.cpu.plan import Arrays, Plan, bounds, dac, instant
+from photonsim.kernels.cpu.plan import Arrays, Plan, bounds, instant
 from photonsim.kernels.gaussian import draw, keys_of_samples
-from photonsim.kernels.simd import LANES, Floats, Ints, Vec, Words, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import (
+    LANES,
+    Floats,
+    Ints,
+    Span,
+    Vec,
+    Words,
+    floats,
+    fma,
+    inlined,
+    item,
+    load,
+    store,
+)
 
-SPAN = 64  # inputs or rows whose noise is drawn at once, where tiles are smaller
+_FETCHED = 64  # inputs at once, where tiles are smaller
 _MOST_RUNS = LANES // 5  # in a strip, up to which its inputs are fetched a run at a time
 
 
 class Panel(NamedTuple):
     """One thread's memory, for the strips that it is working on."""
 
-    keys: Words  # two for each lane and weight of the noise
+    keys: Words  # two for each weight of the noise and each lane
     origins: Ints  # where each lane's inputs start
     targets: Ints  # where its first output goes
     spots: Ints  # its place's number
     breaks: Ints  # for each strip: a count, and the lanes at which runs of neighbouring inputs stop
     ahead: Ints  # for each strip: how far on the inputs of the next panel's lie
-    levels: Floats
-    modulated: Floats  # `levels` itself, unless the modulators are those of several cores
-    light: Floats  # `levels` itself where all row blocks share it, and else that of a few tiles
+    values: Floats  # the inputs, on their way to the DAC
+    modulated: Floats  # `values` itself, unless the modulators are those of several cores
+    light: Floats  # `values` itself where all row blocks share it, and else that of a few tiles
+    zeros: Floats  # of each tile: the value whose level is 0, and the level for each unit above that
+    slopes: Floats
     power: Floats  # the light in each tile
     spans: Floats  # of each tile, where blocks are scaled
     offsets: Floats  # what multiplies each tile's sums of weights
     sums: Floats
     currents: Floats  # for the variances of a row block
     idle: Floats  # the currents that leak through a row block's unused channels
-    clipped: Floats  # inputs, then sums
+    clipped: Floats  # for each lane: inputs, sums, and inputs that were counted before
     draws: Floats
     independent: Floats  # draws before they are filtered
     flicker: Floats  # the lasers' noise in the first row block, where the others reuse it
@@ -43,12 +58,6 @@ class Panel(NamedTuple):
 @inlined
 def add(array: Floats, at: int, value: Vec) -> None:
     store(array, at, load(array, at) + value)
-
-
-@inlined
-def tiles_at_once(plan: Plan) -> int:
-    """How many tiles of a row block a strip goes through at once."""
-    return max(1, (SPAN if plan.by_tile else 2 * SPAN) // max(plan.height, plan.width))
 
 
 @inlined
@@ -74,16 +83,19 @@ def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> No
         )
         for lag in range(lags):
             when = instant(first + strip * LANES, lag, plan)
-            keys_of_samples(panel.keys, strip * lags + lag, plan.key, when, plan.stride)
+            keys_of_samples(
+                panel.keys, lag * (plan.vectors_at_once // LANES) + strip, plan.key, when, plan.stride
+            )
 
 
 @inlined
-def draw_noise(job: Arrays, panel: Panel, strip: int, first_counter: int, pairs: int) -> None:
-    """Fill `draws` with a strip's noise, at every second counter."""
-    lags, draws = len(job.noise_weights), panel.draws
+def draw_noise(job: Arrays, panel: Panel, plan: Plan, strips: Span, first_counter: int, pairs: int) -> None:
+    """Fill `draws` with the noise of each strip in turn, at every second counter."""
+    lags, draws, (low, high) = len(job.noise_weights), panel.draws, strips
     for lag in range(lags):
-        draw(panel.independent, panel.keys, strip * lags + lag, first_counter, pairs, 2)
-        for at in range(0, 3 * pairs * LANES if lags > 1 else 0, 3 * LANES):
+        keys = lag * (plan.vectors_at_once // LANES)
+        draw(panel.independent, panel.keys, (keys + low, keys + high), first_counter, pairs, 2)
+        for at in range(0, 3 * (high - low) * pairs * LANES if lags > 1 else 0, 3 * LANES):
             radius = simd.sqrt(load(panel.independent, at)) * item(job.noise_weights, lag)
             store(draws, at, floats(1.0))
             for part in range(at + LANES, at + 3 * LANES, LANES):
@@ -101,19 +113,22 @@ def _fetch(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first:
     """Gather some inputs of a strip."""
     start, taps = (strip * plan.inputs + first) * LANES, group * plan.inputs + first
     origins, breaks = panel.origins, strip * (LANES + 1)
-    if item(panel.breaks, breaks) <= _MOST_RUNS:
-        ahead = item(panel.ahead, strip)
+    runs = item(panel.breaks, breaks)
+    if runs <= _MOST_RUNS:
+        ahead, lane = item(panel.ahead, strip), 0
         if group + 1 < plan.groups:
             ahead = item(job.taps, taps + plan.inputs) - item(job.taps, taps)
-        lane = 0
-        for run in range(item(panel.breaks, breaks)):
-            origin, stop = item(origins, strip * LANES + lane) - lane, item(panel.breaks, breaks + 1 + run)
+        for run in range(breaks + 1, breaks + 1 + runs, 2):  # two at a time; the second may be empty
+            middle, stop = item(panel.breaks, run), item(panel.breaks, min(run + 1, breaks + runs))
+            one = item(origins, strip * LANES + lane) - lane
+            other = item(origins, strip * LANES + stop - 1) - (stop - 1)
             for k in range(count):
-                at, tap = start + k * LANES, origin + item(job.taps, taps + k)
-                simd.prefetch(job.source, tap + ahead + lane)
-                simd.prefetch(job.source, tap + ahead + (lane + stop) // 2)
-                others = load(panel.levels, at) if lane else floats(0.0)
-                store(panel.levels, at, simd.load_lanes(job.source, tap, others, lane, stop))
+                at, tap = start + k * LANES, item(job.taps, taps + k)
+                simd.prefetch(job.source, tap + one + ahead + lane)
+                simd.prefetch(job.source, tap + other + ahead + (lane + stop) // 2)
+                value = load(panel.values, at) if lane else floats(0.0)
+                value = simd.load_lanes(job.source, tap + one, value, lane, middle)
+                store(panel.values, at, simd.load_lanes(job.source, tap + other, value, middle, stop))
             lane = stop
         return
     for lane in range(strip * LANES, (strip + 1) * LANES, 4):  # more rows at once would evict each other
@@ -122,7 +137,7 @@ def _fetch(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first:
         at = start + lane % LANES
         for k in range(count):
             tap = item(job.taps, taps + k)
-            _copy_four(panel.levels, at + k * LANES, job.source, a + tap, b + tap, c + tap, d + tap)
+            _copy_four(panel.values, at + k * LANES, job.source, a + tap, b + tap, c + tap, d + tap)
 
 
 @inlined
@@ -151,30 +166,19 @@ def _mix(values: Floats, start: int, count: int, size: int) -> None:
 
 
 @inlined
-def _dac(levels: Floats, plan: Plan, start: int, count: int, origin: Vec, inverse: Vec) -> Vec:
-    """Put `(input − origin) · inverse` through the DAC. Returns how many it clipped."""
-    clipped = floats(0.0)
-    for at in range(start, start + count * LANES, LANES):
-        level, over = dac((load(levels, at) - origin) * inverse, plan)
-        store(levels, at, level)
-        clipped = clipped + over
-    return clipped
-
-
-@inlined
-def _spread(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first: int, count: int) -> Vec:
-    """The same for some whole tiles, which are spread over the DAC's range. It notes each tile's span."""
-    values, start, channel = panel.levels, (strip * plan.inputs + first) * LANES, group * plan.inputs + first
+def _spread(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first: int, count: int) -> None:
+    """Equalize and mix some whole tiles, and leave the extremes of each in `zeros` and `slopes`."""
+    values, start, channel = panel.values, (strip * plan.inputs + first) * LANES, group * plan.inputs + first
     if plan.mix > 1:
         for k in range(count):
             gain, shift = item(job.input_gains, channel + k), item(job.input_shifts, channel + k)
             store(values, start + k * LANES, fma(load(values, start + k * LANES), gain, shift))
         _mix(values, start, count, plan.mix)
-    size, clipped = count if plan.one_span else plan.width, floats(0.0)
-    done, column = 0, strip * plan.column_blocks + first // plan.width
+    size = count if plan.one_span else plan.width
+    done, column = 0, strip * plan.column_blocks + (first // plan.width if first else 0)
     while done < count:
-        used, least, greatest = min(size, count - done), floats(np.inf), floats(-np.inf)
-        for k in range(done, done + used):
+        least, greatest = floats(np.inf), floats(-np.inf)
+        for k in range(done, min(done + size, count)):
             value = load(values, start + k * LANES)
             if plan.mix > 1:
                 value = value * item(job.mixed_signs, k)
@@ -182,27 +186,29 @@ def _spread(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first
                 value = fma(value, item(job.input_gains, channel + k), item(job.input_shifts, channel + k))
             store(values, start + k * LANES, value)
             least, greatest = simd.minimum(value, least), simd.maximum(value, greatest)
-        origin, span, inverse, offset = bounds(least, greatest, plan)
-        clipped = clipped + _dac(values, plan, start + done * LANES, used, origin, inverse)
         for _ in range(plan.column_blocks if plan.one_span else 1):
-            store(panel.spans, column * LANES, span)
-            store(panel.offsets, column * LANES, offset)
+            store(panel.zeros, column * LANES, least)
+            store(panel.slopes, column * LANES, greatest)
             column += 1
         done += size
-    return clipped
 
 
 @inlined
-def make_levels(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int) -> Vec:
-    """Put a strip's inputs through the DAC. Returns how many it clipped."""
-    size, clipped = plan.inputs if plan.one_span else max(1, SPAN // plan.width) * plan.width, floats(0.0)
-    first = 0
-    while first < plan.inputs:
-        start, count = (strip * plan.inputs + first) * LANES, min(size, plan.inputs - first)
-        _fetch(job, panel, plan, strip, group, first, count)
+def take_inputs(job: Arrays, panel: Panel, plan: Plan, strips: int, group: int) -> None:
+    """Fill `values` with a group's inputs, and find how each tile's are spread over the DAC's range."""
+    size = plan.inputs if plan.one_span else max(1, _FETCHED // plan.width) * plan.width
+    for strip in range(strips):
+        first = 0
+        while first < plan.inputs:
+            _fetch(job, panel, plan, strip, group, first, min(size, plan.inputs - first))
+            if plan.mix:
+                _spread(job, panel, plan, strip, group, first, min(size, plan.inputs - first))
+            first += size
+    for at in range(0, strips * plan.column_blocks * LANES, LANES):
+        zero, span, inverse, offset = floats(0.0), floats(1.0), floats(1.0), floats(0.0)
         if plan.mix:
-            clipped = clipped + _spread(job, panel, plan, strip, group, first, count)
-        else:
-            clipped = clipped + _dac(panel.levels, plan, start, count, floats(0.0), floats(1.0))
-        first += size
-    return clipped
+            zero, span, inverse, offset = bounds(load(panel.zeros, at), load(panel.slopes, at), plan)
+        store(panel.zeros, at, zero)
+        store(panel.slopes, at, inverse * plan.input_gain)
+        store(panel.spans, at, span)
+        store(panel.offsets, at, offset)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from photonsim.kernels import lasers, simd
+from photonsim.kernels import simd
 from photonsim.kernels.blocks import LEAST_SPAN
 from photonsim.kernels.job import CLIP_LEVEL
 from photonsim.kernels.simd import Floats, Ints, Vec, inlined, item
@@ -26,6 +26,8 @@ class Plan(NamedTuple):
     knots: int
     vectors_at_once: int
     blocks_at_once: int  # row blocks, counted over all groups
+    tiles_at_once: int  # of a row block, and `strips_at_once`: those whose noise `wide` draws together
+    strips_at_once: int
     shared_light: bool
     adds: bool  # to what the output holds
     key: int
@@ -35,6 +37,8 @@ class Plan(NamedTuple):
     adc_steps: float
     codes: float  # for each unit of current
     rin: float
+    folded_rin: float  # relative; `lasers.py` says when it takes the place of `rin`, and when that is reused
+    reuses_rin: bool
     idle_light: float
     by_tile: bool  # whether each tile is read by itself
     coherent: bool
@@ -111,9 +115,9 @@ def bounds(least: Vec, greatest: Vec, plan: Plan) -> tuple[Vec, Vec, Vec, Vec]:
 
 
 @inlined
-def dac(inputs: Vec, plan: Plan) -> tuple[Vec, Vec]:
+def dac(wanted: Vec, plan: Plan) -> tuple[Vec, Vec]:
     """Levels, and 1 where they were clipped. A NaN passes through."""
-    level = simd.maximum(plan.least_light, inputs * plan.input_gain)
+    level = simd.maximum(plan.least_light, wanted)
     clipped = simd.greater(simd.absolute(level), plan.top_level * CLIP_LEVEL)
     level = simd.minimum(plan.top_level, simd.maximum(-plan.top_level, level))
     if plan.dac_steps:
@@ -139,15 +143,15 @@ def adc(current: Vec, steps: float) -> tuple[Vec, Vec]:
 
 
 @inlined
-def instant(vector: int, lag: int, plan: Plan) -> int:
-    """That of the draws which the noise's weight number `lag` takes."""
-    return vector * plan.stride + plan.first_noise_lag + lag
+def unclipped(plan: Plan) -> np.float32:
+    """The magnitude up to which the ADC only rounds. It is below 0 for a comparator, or with no ADC."""
+    return np.float32(plan.adc_steps - 1 if plan.adc_steps > 1 else -1)
 
 
 @inlined
-def reuses_lasers(job: Arrays, plan: Plan) -> bool:
-    tiles, taps = plan.column_blocks, len(job.noise_weights)
-    return bool(lasers.reused(plan.shared_light, plan.coherent, tiles, taps, plan.rin, plan.codes))
+def instant(vector: int, lag: int, plan: Plan) -> int:
+    """That of the draws which the noise's weight number `lag` takes."""
+    return vector * plan.stride + plan.first_noise_lag + lag
 
 
 @inlined

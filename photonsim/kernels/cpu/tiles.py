@@ -8,9 +8,9 @@ import numpy as np
 from photonsim.kernels import simd
 from photonsim.kernels.cpu.light import light_at
 from photonsim.kernels.cpu.panel import Panel, add, draw_noise
-from photonsim.kernels.cpu.plan import Arrays, Plan, adc
+from photonsim.kernels.cpu.plan import Arrays, Plan, adc, unclipped
 from photonsim.kernels.gaussian import normal
-from photonsim.kernels.simd import LANES, Floats, Vec, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import LANES, Floats, Span, Vec, floats, fma, inlined, item, load, store
 
 Four = tuple[Vec, Vec, Vec, Vec]
 
@@ -69,92 +69,105 @@ def _radii(job: Arrays, squared: Vec, power: Vec, cell: int, row: int) -> tuple[
 
 
 @inlined
-def _digitized(panel: Panel, plan: Plan, strip: int, currents: Four) -> Four:
-    """Few sums come near the ADC's limits, and the others are only rounded."""
-    a, b, c, d = currents
+def _digitized(panel: Panel, plan: Plan, strip: int, current: Vec) -> Vec:
     if not plan.adc_steps:
-        return currents
-    if not simd.any_beyond(currents, plan.adc_steps - 1 if plan.adc_steps > 1 else -1):
-        return simd.rint(a), simd.rint(b), simd.rint(c), simd.rint(d)
-    (a, i), (b, j) = adc(a, plan.adc_steps), adc(b, plan.adc_steps)
-    (c, k), (d, m) = adc(c, plan.adc_steps), adc(d, plan.adc_steps)
-    add(panel.clipped, plan.vectors_at_once + strip * LANES, i + j + k + m)
-    return a, b, c, d
+        return current
+    codes, over = adc(current, plan.adc_steps)
+    add(panel.clipped, plan.vectors_at_once + strip * LANES, over)
+    return codes
 
 
 @inlined
-def _kept(job: Arrays, plan: Plan, earlier: Vec, codes: Vec, span: Vec, cell: int) -> Vec:
-    """A row's sum with what was read of one more tile."""
-    return fma(codes, span * item(job.tile_gains, cell), earlier) if plan.mix else earlier + codes
+def _keep(job: Arrays, panel: Panel, plan: Plan, at: int, codes: Vec, span: Vec, cell: int) -> None:
+    """Add what was read of one more tile to a row's sum."""
+    earlier = load(panel.sums, at)
+    store(
+        panel.sums,
+        at,
+        fma(codes, span * item(job.tile_gains, cell), earlier) if plan.mix else earlier + codes,
+    )
 
 
 @inlined
-def convert(
-    job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, first: int, last: int
-) -> None:
-    """Send a strip through some tiles of a row block, and add up what is read of each."""
-    height, width, columns, pairs = plan.height, plan.width, plan.column_blocks, (plan.height + 1) // 2
-    wanted, draws = (last - first - 1) * pairs + (rows + 1) // 2, panel.draws
-    draw_noise(job, panel, strip, 2 * (block * columns + first) * pairs + 1, wanted)
-    if strip == 0:  # the figures of the tiles that come next
-        ahead, cells = (block * columns + last) * height, (last - first) * height
-        simd.prefetch_run(job.shot, ahead, cells)
-        simd.prefetch_run(job.tile_gains, ahead, cells)
-        simd.prefetch_run(job.tile_sums, ahead, cells)
-    for top in range(0, rows - 3, 4):
-        at, cell = 3 * top * (LANES // 2), (block * columns + first) * height + top
-        start, sums = light_at(plan, strip, first, first), sums_at(plan, strip) + top * LANES
-        for column in range(first, last):
-            used, tile = min(width, plan.inputs - column * width), (strip * columns + column) * LANES
-            if strip == 0:  # and a share of their weights
-                simd.prefetch_run(job.tiles, (cell + (last - first) * height) * width, 4 * width)
-            i, j = _radii(job, load(draws, at), load(panel.power, tile), cell, top)
-            k, m = _radii(job, load(draws, at + 3 * LANES), load(panel.power, tile), cell + 2, top + 2)
+def _convert_fours(
+    job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, tiles: Span, start: int,
+    pair: int,
+) -> None:  # fmt: skip
+    """Few sums come near the ADC's limits, and the others are only rounded."""
+    height, width, columns, draws = plan.height, plan.width, plan.column_blocks, panel.draws
+    safe = unclipped(plan)
+    for column in range(*tiles):
+        used, tile = min(width, plan.inputs - column * width), (strip * columns + column) * LANES
+        at, cell, sums = 3 * pair * LANES, (block * columns + column) * height, sums_at(plan, strip)
+        for top in range(0, rows - 3, 4):
             four = _load_four(panel.idle, top * LANES) if used < width else _zeros()
             a, b, c, d = _four_rows(four, panel.light, start, used, job.tiles, cell * width, 4, (width, 1))
+            i, j = _radii(job, load(draws, at), load(panel.power, tile), cell, top)
+            k, m = _radii(job, load(draws, at + 3 * LANES), load(panel.power, tile), cell + 2, top + 2)
             a, b = fma(i, load(draws, at + LANES), a), fma(j, load(draws, at + 2 * LANES), b)
             c, d = fma(k, load(draws, at + 4 * LANES), c), fma(m, load(draws, at + 5 * LANES), d)
-            a, b, c, d = _digitized(panel, plan, strip, (a, b, c, d))
-            (i, j, k, m), span = _load_four(panel.sums, sums), load(panel.spans, tile)
-            a, b = _kept(job, plan, i, a, span, cell), _kept(job, plan, j, b, span, cell + 1)
-            c, d = _kept(job, plan, k, c, span, cell + 2), _kept(job, plan, m, d, span, cell + 3)
-            _store_four(panel.sums, sums, (a, b, c, d))
-            at, cell, start = at + 3 * pairs * LANES, cell + height, start + width * LANES
-    for row in range(rows - rows % 4, rows):  # those that are left over
-        for column in range(first, last):
-            used, tile = min(width, plan.inputs - column * width), (strip * columns + column) * LANES
-            cell, start = (block * columns + column) * height + row, light_at(plan, strip, first, column)
-            codes = load(panel.idle, row * LANES) if used < width else floats(0.0)
-            for n in range(used):
-                codes = fma(load(panel.light, start + n * LANES), item(job.tiles, cell * width + n), codes)
-            variance = fma(load(panel.power, tile), item(job.shot, cell), item(job.dark, row))
-            codes = normal(draws, 2 * (column - first) * pairs + row, variance, codes)
-            if plan.adc_steps:
-                codes, over = adc(codes, plan.adc_steps)
-                add(panel.clipped, plan.vectors_at_once + strip * LANES, over)
-            at = sums_at(plan, strip) + row * LANES
-            store(
-                panel.sums, at, _kept(job, plan, load(panel.sums, at), codes, load(panel.spans, tile), cell)
-            )
+            span = load(panel.spans, tile)
+            if simd.any_beyond((a, b, c, d), safe):
+                _store_four(panel.currents, 0, (a, b, c, d))
+                for row in range(4):
+                    codes = _digitized(panel, plan, strip, load(panel.currents, row * LANES))
+                    _keep(job, panel, plan, sums + row * LANES, codes, span, cell + row)
+            else:
+                _keep(job, panel, plan, sums, simd.rint(a), span, cell)
+                _keep(job, panel, plan, sums + LANES, simd.rint(b), span, cell + 1)
+                _keep(job, panel, plan, sums + 2 * LANES, simd.rint(c), span, cell + 2)
+                _keep(job, panel, plan, sums + 3 * LANES, simd.rint(d), span, cell + 3)
+            at, cell, sums = at + 6 * LANES, cell + 4, sums + 4 * LANES
+        start, pair = start + width * LANES, pair + (height + 1) // 2
 
 
 @inlined
-def add_up(
-    job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, first: int, last: int
-) -> None:
+def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, rows: int, tiles: Span) -> None:
+    """Send some strips through some tiles of a row block, and add up what is read of each tile."""
+    height, width, columns, pairs = plan.height, plan.width, plan.column_blocks, (plan.height + 1) // 2
+    wanted = (tiles[1] - tiles[0] - 1) * pairs + (rows + 1) // 2
+    draw_noise(job, panel, plan, strips, 2 * (block * columns + tiles[0]) * pairs + 1, wanted)
+    for strip in range(strips[0], strips[1] if rows > 3 else 0):
+        start, pair = light_at(plan, strips, tiles, strip), (strip - strips[0]) * wanted
+        _convert_fours(job, panel, plan, strip, block, rows, tiles, start, pair)
+    for row in range(rows - rows % 4, rows):  # those that are left over
+        for column in range(*tiles):
+            used, cell = min(width, plan.inputs - column * width), (block * columns + column) * height + row
+            for strip in range(*strips):
+                start = light_at(plan, strips, tiles, strip) + (column - tiles[0]) * width * LANES
+                current, squares = load(panel.idle, row * LANES) if used < width else floats(0.0), floats(0.0)
+                for k in range(used):
+                    part = load(panel.light, start + k * LANES) * item(job.tiles, cell * width + k)
+                    current, squares = current + part, fma(part, part, squares)
+                tile, pair = (strip * columns + column) * LANES, (strip - strips[0]) * wanted
+                variance = fma(load(panel.power, tile), item(job.shot, cell), item(job.dark, row))
+                variance = fma(squares, plan.folded_rin, variance) if plan.folded_rin else variance
+                current = normal(
+                    panel.draws, 2 * (pair + (column - tiles[0]) * pairs) + row, variance, current
+                )
+                codes, at = _digitized(panel, plan, strip, current), sums_at(plan, strip) + row * LANES
+                _keep(job, panel, plan, at, codes, load(panel.spans, tile), cell)
+
+
+@inlined
+def add_up(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, rows: int, tiles: Span) -> None:
     """The same where the tiles' currents add as they are."""
-    width, size = plan.width, plan.height * plan.width
-    for top in range(0, rows, 4):
-        four = _load_four(panel.sums, sums_at(plan, strip) + top * LANES)
-        row = (block * plan.column_blocks + first) * size + top * width
-        if strip == 0:  # a share of the tiles that come next
-            ahead = (block * plan.column_blocks + last) * size + top * width * (last - first)
-            simd.prefetch_run(job.tiles, ahead, 4 * width * (last - first))
-        for column in range(first, last):
-            start, used = light_at(plan, strip, first, column), min(width, plan.inputs - column * width)
-            four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (width, 1))
-            row += size
-        _store_four(panel.sums, sums_at(plan, strip) + top * LANES, four)
+    width, size, (first, last) = plan.width, plan.height * plan.width, tiles
+    for strip in range(*strips):
+        for top in range(0, rows, 4):
+            four, start = (
+                _load_four(panel.sums, sums_at(plan, strip) + top * LANES),
+                light_at(plan, strips, tiles, strip),
+            )
+            row = (block * plan.column_blocks + first) * size + top * width
+            if strip == 0:  # a share of the tiles that come next
+                ahead = (block * plan.column_blocks + last) * size + top * width * (last - first)
+                simd.prefetch_run(job.tiles, ahead, 4 * width * (last - first))
+            for column in range(first, last):
+                used = min(width, plan.inputs - column * width)
+                four = _four_rows(four, panel.light, start, used, job.tiles, row, rows - top, (width, 1))
+                row, start = row + size, start + width * LANES
+            _store_four(panel.sums, sums_at(plan, strip) + top * LANES, four)
 
 
 @inlined
@@ -165,8 +178,8 @@ def add_noise(job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, row
         first, powers = block * columns * height + top, strip * columns * LANES
         shot = _four_rows(_zeros(), panel.power, powers, columns, job.shot, first, rows - top, (1, height))
         _store_four(panel.currents, top * LANES, shot)
-    draw_noise(job, panel, strip, 2 * block * ((height + 1) // 2) + 1, (rows + 1) // 2)
-    span = load(panel.spans, strip * columns * LANES) if plan.mix else floats(1.0)
+    draw_noise(job, panel, plan, (strip, strip + 1), 2 * block * ((height + 1) // 2) + 1, (rows + 1) // 2)
+    span = load(panel.spans, strip * columns * LANES)
     for row in range(rows):
         at = start + row * LANES
         variance = fma(item(job.dark, row), np.float32(columns), load(panel.currents, row * LANES))

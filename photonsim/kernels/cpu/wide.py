@@ -7,10 +7,11 @@ import numpy as np
 
 from photonsim.kernels import simd
 from photonsim.kernels.cpu.light import draw_flicker, encode, encode_again, modulate, reach
-from photonsim.kernels.cpu.panel import Panel, add, locate, make_levels, tiles_at_once
-from photonsim.kernels.cpu.plan import Arrays, Plan, extent, reuses_lasers, tasks
+from photonsim.kernels.cpu.panel import Panel, locate, take_inputs
+from photonsim.kernels.cpu.plan import Arrays, Plan, extent, tasks
 from photonsim.kernels.cpu.row import Row, new_row
 from photonsim.kernels.cpu.tiles import add_noise, add_offsets, add_up, convert, sums_at
+from photonsim.kernels.jit import by_address
 from photonsim.kernels.shares import kernel_as_written
 from photonsim.kernels.simd import LANES, Floats, floats, fma, inlined, item, load, store
 
@@ -68,7 +69,7 @@ def _prefetch_output(job: Arrays, panel: Panel, strips: int, first_row: int, row
 
 @inlined
 def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Plan) -> None:
-    lanes, span, reuses = plan.vectors_at_once, tiles_at_once(plan), reuses_lasers(job, plan)
+    lanes = plan.vectors_at_once
     begin, end = tasks(share, shares, plan)
     for task in range(begin, end):
         first, start, stop = extent(task, plan)
@@ -79,28 +80,27 @@ def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Pl
             group, top = block // plan.row_blocks, block % plan.row_blocks * plan.height
             rows, fresh = min(plan.height, plan.outputs - top), block == start or top == 0
             source = group * plan.row_blocks if plan.shared_light else block
-            for strip in range(strips if fresh else 0):
-                clipped = make_levels(job, panel, plan, strip, group)
-                if reuses:
+            if fresh:
+                take_inputs(job, panel, plan, strips, group)
+                for strip in range(strips if plan.reuses_rin else 0):
                     draw_flicker(job, panel, plan, strip, group)
-                if top == 0:
-                    add(panel.clipped, strip * LANES, clipped)
             if fresh or (plan.knots and plan.cores > 1):
-                modulate(job, panel, row, plan, first, filled, source)
+                modulate(job, panel, row, plan, (first, first + filled), source, 2 * lanes if top else 0)
             _prefetch_output(job, panel, strips, group * plan.outputs + top, rows)
             for n in range(rows if plan.inputs % plan.width else 0):
                 store(panel.idle, n * LANES, floats(item(job.idle, block * plan.height + n)) * plan.codes)
-            for column in range(0, plan.column_blocks, span):
-                for strip in range(strips):
-                    last = min(column + span, plan.column_blocks)
-                    if reuses:
-                        encode_again(panel, plan, strip, block, column, last)
+            for column in range(0, plan.column_blocks, plan.tiles_at_once):
+                tiles = column, min(column + plan.tiles_at_once, plan.column_blocks)
+                for strip in range(0, strips, plan.strips_at_once):
+                    some = strip, min(strip + plan.strips_at_once, strips)
+                    if plan.reuses_rin:
+                        encode_again(panel, plan, some, block, tiles)
                     elif fresh or not plan.shared_light:
-                        encode(job, panel, plan, strip, source, column, last)
+                        encode(job, panel, plan, some, source, tiles)
                     if plan.by_tile:
-                        convert(job, panel, plan, strip, block, rows, column, last)
+                        convert(job, panel, plan, some, block, rows, tiles)
                     else:
-                        add_up(job, panel, plan, strip, block, rows, column, last)
+                        add_up(job, panel, plan, some, block, rows, tiles)
             for strip in range(strips):
                 if not plan.by_tile:
                     add_noise(job, panel, plan, strip, block, rows)
@@ -115,17 +115,22 @@ def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Pl
             store(panel.clipped, at, floats(0.0))
 
 
+@inlined
+def _start(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Plan) -> None:
+    _work(share, shares, by_address(job), by_address(panel), by_address(row), by_address(plan))
+
+
 @kernel_as_written
 def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
     lanes, size = plan.vectors_at_once, max(plan.height, plan.width)
-    strips, span = lanes // LANES, tiles_at_once(plan)
-    levels = simd.workspace(strips * plan.inputs)
-    light = levels if plan.shared_light else simd.workspace(span * plan.width)
+    strips, span = lanes // LANES, plan.tiles_at_once * plan.strips_at_once
+    values = simd.workspace(strips * plan.inputs)
+    light = values if plan.shared_light else simd.workspace(span * plan.width)
     lags, pairs = len(job.noise_weights), span * ((size + 1) // 2)
     draws = simd.workspace(3 * pairs)
     independent = simd.workspace(3 * pairs) if lags > 1 else draws
-    modulated = simd.workspace(strips * plan.inputs) if plan.cores > 1 and plan.knots else levels
-    reused = plan.column_blocks * plan.width if reuses_lasers(job, plan) else 0
+    modulated = simd.workspace(strips * plan.inputs) if plan.cores > 1 and plan.knots else values
+    reused = plan.column_blocks * plan.width if plan.reuses_rin else 0
     before, after = reach(job, plan)
     panel = Panel(
         keys=np.empty(2 * lanes * lags, np.uint32),
@@ -134,21 +139,23 @@ def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
         spots=np.empty(lanes, np.int64),
         breaks=np.empty(lanes + strips, np.int64),
         ahead=np.empty(strips, np.int64),
-        levels=levels,
+        values=values,
         modulated=modulated,
         light=light,
+        zeros=simd.workspace(strips * plan.column_blocks),
+        slopes=simd.workspace(strips * plan.column_blocks),
         power=simd.workspace(strips * plan.column_blocks),
         spans=simd.workspace(strips * plan.column_blocks),
         offsets=simd.workspace(strips * plan.column_blocks),
         sums=simd.workspace(strips * (plan.height + 3)),
         currents=simd.workspace(plan.height + 3),
         idle=simd.workspace(plan.height),
-        clipped=simd.workspace(2 * strips),
+        clipped=simd.workspace(3 * strips),
         draws=draws,
         independent=independent,
         flicker=simd.workspace(strips * reused),
-        knots=np.empty(plan.width * LANES, np.uint32),
+        knots=simd.workspace(strips * plan.width).view(np.uint32),
         beyond=simd.workspace((before + after) * plan.inputs // LANES + 1),
         runs=simd.workspace(plan.width * (strips + (before + after) // LANES + 2)),
     )
-    _work(share, shares, job, panel, new_row(plan), plan)
+    _start(share, shares, job, panel, new_row(plan), plan)

@@ -58,8 +58,8 @@ def _modulated(
 )  # fmt: skip
 def encode(
     light,  # out: (beams, vectors, columns, WIDTH)
-    power,  # out: (beams, columns, vectors), the light in each tile
-    clips, source, places, taps, modulation, gain,
+    power,  # out: (beams, columns, vectors), the light in each tile; if FOLDED, the variance that it brings
+    clips, source, places, taps, modulation, tiles, shot, gain,
     codes,  # light is scaled by this, so that current comes out in the ADC's codes
     rin, idle_light,
     key: tl.int64, first_vector: tl.int64, vectors, first_beam, beams_a_group, blocks_a_beam, spots,
@@ -71,6 +71,7 @@ def encode(
     WIDTH: tl.constexpr, KNOTS: tl.constexpr, DAC_STEPS: tl.constexpr, SATURATES: tl.constexpr,
     RIN: tl.constexpr, COHERENT: tl.constexpr,
     REUSED: tl.constexpr,  # whether a group's beams take the draws of its first, as `lasers.py` says
+    FOLDED: tl.constexpr,  # the height of a tile, if its one row takes on the noise, as it says too; or 0
     UNFOLDED: tl.constexpr,  # whether `source` holds these vectors and their neighbours in a row
     ALONG: tl.constexpr,  # the axis of a tile's inputs. Neighbours on axis 1 should be neighbours in `source`
     VECTORS: tl.constexpr, CHANNELS: tl.constexpr, COLUMNS: tl.constexpr,
@@ -93,6 +94,7 @@ def encode(
     for column in range(run * COLUMNS, tl.minimum(run * COLUMNS + COLUMNS, columns)):
         tile = beam * blocks_a_beam * columns + column
         total = tl.zeros(lane.shape, tl.float32) + tl.where(column == columns - 1, idle_light, 0.0)
+        squares = tl.zeros(lane.shape, tl.float32)
         for first in range(0, WIDTH, CHANNELS):
             channel = tl.expand_dims(first + tl.arange(0, CHANNELS), 1 - ALONG)
             k = column * WIDTH + channel
@@ -141,12 +143,18 @@ def encode(
                     flips = (signs << (k % 32).to(tl.uint32) >> 31 != 0) & (turn > 0)
                     flicker = tl.where(flips, -flicker, flicker)
                 level *= at_least(1 + flicker, 0.0)
+            if FOLDED:
+                parts = level * tl.load(tiles + tile * FOLDED * WIDTH + channel, used, 0.0)
+                squares += tl.sum(parts * parts, ALONG, keep_dims=True)
             if COHERENT:
                 total += tl.sum(level * level, ALONG, keep_dims=True)
             else:
                 total += tl.sum(level, ALONG, keep_dims=True)
             tl.store(light + k, level * codes, real & (channel < WIDTH))
-        total = at_least(total, 0.0) * codes * codes
+        total = at_least(total, 0.0)
+        if FOLDED:
+            total = total * tl.load(shot + tile * FOLDED) + squares * rin
+        total = total * codes * codes
         tl.store(power + (slot * columns + column) * vectors + lane, total, real)
     clips_here = tl.sum(tl.where(real, clipped, 0))
     if clips_here > 0 and beam % beams_a_group == 0:

@@ -72,9 +72,7 @@ def multiply(
 
     of_light, of_noise, stride = scaling.blur
     noise, coloured = (*_arguments(of_noise, device), stride), len(of_noise.weights) > 1
-    reused = lasers.reused(
-        optics.shared_light, scaling.coherent, columns, len(of_noise.weights), optics.rin, 1.0
-    )
+    folded, reused = lasers.folded(optics, scaling), lasers.reused(optics, scaling)
 
     sent, spans, tile_gains, scales = windows, out, out if block is None else block.gain.contiguous(), []
     for first_vector in range(0, count, most_vectors):
@@ -90,15 +88,15 @@ def multiply(
             part = key, first_vector, vectors, first_beam, beams_a_group, blocks_a_beam, spots
             gpu.launch(
                 encode, beams * -(-vectors // lanes) * -(-columns // columns_a_run),
-                light, power, clips, *(tensor.contiguous() for tensor in sent), modulation,
+                light, power, clips, *(tensor.contiguous() for tensor in sent), modulation, *of_tiles[:2],
                 float(scaling.input_gain), codes, *of_laser,
                 *part, sent.source.shape[1], inputs, columns, cores,
                 first_held, count, *_arguments(of_light, device), *noise,
                 BLURS=of_light != SHARP, COLOURED=coloured,
                 WIDTH=width, KNOTS=knots, COHERENT=scaling.coherent,
                 DAC_STEPS=dac_steps(scaling.dac_bits, scaling.coherent) if scaling.dac_bits else 0,
-                SATURATES=scaling.saturates, RIN=optics.rin > 0, REUSED=reused, UNFOLDED=block is not None,
-                ALONG=int(len(sent.places) == 1),
+                SATURATES=scaling.saturates, RIN=optics.rin > 0 and not folded, REUSED=reused,
+                FOLDED=height if folded else 0, UNFOLDED=block is not None, ALONG=int(len(sent.places) == 1),
                 VECTORS=lanes, CHANNELS=channels, COLUMNS=columns_a_run, maxnreg=_REGISTERS,
             )  # fmt: skip
             gpu.launch(
@@ -107,7 +105,7 @@ def multiply(
                 int(onto is not None), *part, groups, outputs, columns, pairs, *noise, COLOURED=coloured,
                 HEIGHT=height, WIDTH=width, ADC_STEPS=steps, DENSE=spots == 1,
                 BY_TILE=scaling.by_tile, SCALED=block is not None, BY_ROW=isinstance(dark, Tensor),
-                INDEX=index,
+                FOLDED=folded, INDEX=index,
                 VECTORS=_VECTORS, PAIRS=pairs_a_run, CHANNELS=_power_of_two(width, *_CHANNELS),
                 maxnreg=_MOST_REGISTERS if block is not None and width > _CHANNELS[0] else _REGISTERS,
             )  # fmt: skip

@@ -73,6 +73,11 @@ def _multiplies(device: torch.device) -> Iterator[Comparison]:
     )
     scaling = Scaling(1.0, True, 8, None, 2.5, gain + 0.5, gain)
     yield _compared("reused RIN", (Windows.of(_uniform(3, 1, 127)), long_rows, scaling), device)
+    lone_row = optics._replace(
+        tiles=optics.tiles[:, :1], shot=optics.shot[:, :1], idle_current=_uniform(1, 1, 16)
+    )
+    scaling = Scaling(1.0, True, 8, 16, 2.5, gain[:, :1] + 0.5, gain[:, :1])
+    yield _compared("folded RIN", (Windows.of(_uniform(3, 1, 40)), lone_row, scaling), device)
 
 
 def _compared(name: str, job: tuple[Windows, Optics, Scaling], device: torch.device) -> Comparison:

@@ -59,6 +59,7 @@ def detect(
     noise_weights, first_noise_lag, noise_lags, stride, COLOURED: tl.constexpr,  # as for `encode`
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, ADC_STEPS: tl.constexpr, DENSE: tl.constexpr,
     BY_TILE: tl.constexpr, SCALED: tl.constexpr, BY_ROW: tl.constexpr,
+    FOLDED: tl.constexpr,  # whether `power` holds variances
     INDEX: tl.constexpr,  # a type that can number the cells of `tiles` and the values of `light`
     VECTORS: tl.constexpr, PAIRS: tl.constexpr, CHANNELS: tl.constexpr,
 ):  # fmt: skip
@@ -102,7 +103,8 @@ def detect(
         used, here = (channel < WIDTH) | (WIDTH % CHANNELS == 0), rows + column * HEIGHT
         levels = tl.load(light + ((lanes + column) * WIDTH + channel[None, :]), used[None, :], 0.0)
         weights = tl.load(tiles + (here * WIDTH + channel[:, None]), used[:, None], 0.0)
-        total, slope = tl.load(power + ((slot * columns + column) * vectors + lane)), tl.load(shot + here)
+        total = tl.load(power + ((slot * columns + column) * vectors + lane))
+        slope = tl.full(here.shape, 1.0, tl.float32) if FOLDED else tl.load(shot + here)
         current = _add_product(current, levels, weights)
         if PARTS == 1 or step % PARTS == PARTS - 1:
             if BY_TILE:

@@ -1,4 +1,4 @@
-"""Row blocks that reuse one set of RIN's draws, against a bench and against theory."""
+"""The shortcuts of `kernels/lasers.py`, against a bench and against theory."""
 
 import math
 
@@ -13,17 +13,57 @@ from photonsim.kernels import cpu, lasers, reference
 from photonsim.kernels.taps import Blur, Taps
 
 
+@pytest.fixture
+def taken(monkeypatch):
+    """Whether each pass has its RIN folded, and whether reused."""
+    found, prepared = set(), cpu.prepared
+
+    def watched(windows, optics, scaling):
+        if optics.rin:
+            found.add((lasers.folded(optics, scaling), lasers.reused(optics, scaling)))
+        return prepared(windows, optics, scaling)
+
+    monkeypatch.setattr(cpu, "prepared", watched)
+    return found
+
+
+@pytest.mark.filterwarnings("ignore:.*clips over")
+@pytest.mark.parametrize("encoding", ["auto", "static"])
+@pytest.mark.parametrize(
+    ("outputs", "changes", "folded"),
+    [
+        (1, {}, True),
+        (1, {"laser.rin_db_per_hz": -118}, True),
+        (1, {"laser.rin_db_per_hz": -118, "adc.bits": 4, "cores": 2}, True),
+        (1, {"laser.rin_db_per_hz": -116}, False),
+        (2, {"laser.rin_db_per_hz": -118}, False),
+    ],
+    ids=str,
+)
+def test_rin_is_folded_into_a_lone_row_as_on_the_bench(outputs, changes, folded, encoding, taken):
+    """A depthwise convolution with a window of two tiles, each of which is rounded and may clip."""
+    model, inputs = nn.Conv2d(3, 3 * outputs, 5, groups=3), torch.rand(64, 3, 5, 5)
+    die = BANK16.override(changes).without("settling").fabricate(3)
+    fast, _ = trials(model, die, inputs, inputs[0], encoding=encoding)
+    assert taken == {(folded, False)}
+    literal, _ = trials(model, ps.SimulatedBench(die), inputs, inputs[0], twin=die.twin(), encoding=encoding)
+    scores = (fast.mean(0) - literal.mean(0)) / (literal.std(0) * math.sqrt(2 / REPEATS))
+    assert scores.abs().max() < 4.5
+    torch.testing.assert_close(fast.var(0), literal.var(0), atol=0, rtol=0.05)
+    torch.testing.assert_close(fast.T.corrcoef(), literal.T.corrcoef(), atol=0.03, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("tiles", "rin_db", "reused"), [(64, -150, True), (64, -118, True), (63, -118, False), (64, -116, False)]
 )
-def test_either_side_of_the_condition_matches_the_bench(tiles, rin_db, reused):
+def test_either_side_of_the_condition_matches_the_bench(tiles, rin_db, reused, taken):
     """The weights have one sign and the inputs are alike, so draws that were merely shared would show."""
     chip = BANK16.override({"bank.inputs": 4, "bank.outputs": 2, "laser.rin_db_per_hz": rin_db})
-    assert lasers.reused(False, False, tiles, 1, 10 ** (rin_db / 10) * 5e9, 1.0) == reused
     model, inputs = nn.Linear(4 * tiles, 5), 0.8 + 0.2 * torch.rand(64, 4 * tiles)
     model.weight.data.uniform_(0.5, 1)
     die, options = chip.without("settling").fabricate(3), {"encoding": "static"}
     fast, _ = trials(model, die, inputs, inputs[0], **options)
+    assert taken == {(False, reused)}
     literal, _ = trials(model, ps.SimulatedBench(die), inputs, inputs[0], twin=die.twin(), **options)
     scores = (fast.mean(0) - literal.mean(0)) / (literal.std(0) * math.sqrt(2 / REPEATS))
     assert scores.abs().max() < 4.5
