@@ -9,87 +9,83 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from torch import Tensor
 
-from photonsim.kernels import threads
+from photonsim.kernels import simd, threads
 from photonsim.kernels.gaussian import keys_in_a_row
 from photonsim.kernels.readout import RUN, Readout, read, together
-from photonsim.kernels.shares import shared_kernel
-from photonsim.kernels.simd import LANES, Floats, inlined, workspace
+from photonsim.kernels.shares import kernel_as_written
+from photonsim.kernels.simd import LANES, Floats, Vec, floats, inlined, item, load_some, store_some, workspace
 
 # sin(2πt)/t on |t| ≤ 1/2, as a polynomial in t², to the precision of float32.
 _SERIES = Chebyshev.interpolate(lambda s: 2 * np.pi * np.sinc(2 * np.sqrt(s)), 6, (0, 0.25))
-_A0, _A1, _A2, _A3, _A4, _A5, _A6 = _SERIES.convert(kind=Polynomial).coef.astype(np.float32)
-_HALF, _QUARTER = np.float32(0.5), np.float32(0.25)
+_SINE_OVER_T = tuple(map(float, _SERIES.convert(kind=Polynomial).coef[::-1]))
 _WORK = 16  # multiply-adds for each value
 
 
 @inlined
-def _sine(turns: np.float32) -> np.float32:
-    t = turns - np.rint(turns)
-    s = t * t
-    square = s * s
-    sine: np.float32 = t * (
-        _A0 + s * _A1 + square * (_A2 + s * _A3 + square * (_A4 + s * _A5 + square * _A6))
-    )
-    return sine
+def _sine(turns: Vec) -> Vec:
+    t = turns - simd.rint(turns)
+    return t * simd.polynomial(t * t, _SINE_OVER_T)
 
 
 @inlined
-def _driven(u: np.float32, least: np.float32, greatest: np.float32) -> np.float32:
+def _driven(u: Vec, limits: tuple[float, float]) -> Vec:
     """A NaN passes through."""
-    u = least if u < least else u
-    return greatest if u > greatest else u
+    return simd.minimum(limits[1], simd.maximum(limits[0], u))
 
 
 @inlined
-def _level(u: np.float32, limits: tuple[np.float32, np.float32], steps: np.float32) -> np.float32:
-    u = _driven(u, *limits)
-    level: np.float32 = np.rint(u * steps) * (np.float32(1) / steps)
-    return level if steps else u
+def _through(
+    u: Floats, out: Floats, span: tuple[int, int], curves: Floats, limits: tuple[float, float], floor: float,
+    places: int, steps: float,
+) -> None:  # fmt: skip
+    """The light of the values in `span`. With one place for each neuron, each lane has its own curve."""
+    neurons, step = curves.shape[1], 1 / steps
+    for row in range(span[0], span[1], neurons * places):
+        for neuron in range(neurons if places > 1 else 1):
+            turns, null = floats(item(curves, neuron)), floats(item(curves, neurons + neuron))
+            start, count = row + neuron * places, places if places > 1 else neurons
+            for at in range(0, count, LANES):
+                if places == 1:
+                    turns = load_some(curves, at, count - at)
+                    null = load_some(curves, neurons + at, count - at)
+                level = _driven(load_some(u, start + at, count - at), limits)
+                sine = _sine(((simd.rint(level * steps) * step if steps else level) - null) * turns)
+                store_some(out, start + at, simd.fma(sine * sine, 1 - floor, floor), count - at)
 
 
-@shared_kernel
+@kernel_as_written
 def _light(
-    share: int, shares: int, u: Floats, out: Floats, curves: Floats, limits: Floats, floor: float, each: int,
-    places: int, readout: Readout, key: int,
+    share: int, shares: int, u: Floats, out: Floats, curves: Floats, limits: tuple[float, float],
+    floor: float, each: int, places: int, figures: tuple[float, ...], key: int,
 ) -> None:  # fmt: skip
     """A sample has `each` values, and a neuron runs of `places`. A key below 0 stands for no readout."""
-    neurons, steps, ends = curves.shape[1], np.float32(readout.dac_steps), (limits[0], limits[1])
-    samples, at_once, dark, span = len(u) // each, together(each), np.float32(floor), np.float32(1 - floor)
+    samples, at_once, readout = len(u) // each, together(each), Readout(*figures)
     streams, keys = -(-samples // at_once), np.empty(2 * LANES, np.uint32)
     draws, normals = workspace(2 * RUN // LANES), workspace(RUN // LANES + 2)
     for stream in range(streams * share // shares, streams * (share + 1) // shares):
         first, last = stream * at_once * each, min((stream + 1) * at_once, samples) * each
-        for row in range(first, last, neurons * places):
-            if places == 1:
-                start = np.uint64(row)
-                for i in range(np.uint64(neurons)):
-                    sine = _sine((_level(u[start + i], ends, steps) - curves[1, i]) * curves[0, i])
-                    out[start + i] = dark + span * sine * sine
-            for n in range(neurons if places > 1 else 0):
-                start, turns, null = np.uint64(row + n * places), curves[0, n], curves[1, n]
-                for i in range(np.uint64(places)):
-                    sine = _sine((_level(u[start + i], ends, steps) - null) * turns)
-                    out[start + i] = dark + span * sine * sine
+        _through(u, out, (first, last), curves, limits, floor, places, readout.dac_steps)
         if key >= 0:
             keys_in_a_row(keys, key, stream)
             read(out, first, last - first, readout, keys, draws, normals)
 
 
-@shared_kernel
+@kernel_as_written
 def _gradient(
-    share: int, shares: int, u: Floats, grad: Floats, out: Floats, limits: Floats, floor: float
+    share: int, shares: int, u: Floats, grad: Floats, out: Floats, limits: tuple[float, float], floor: float
 ) -> None:
-    least, greatest, gain = limits[0], limits[1], np.float32(np.pi / 2 * (1 - floor))
-    for i in range(np.uint64(len(u) * share // shares), np.uint64(len(u) * (share + 1) // shares)):
-        out[i] = grad[i] * gain * _sine(_driven(u[i], least, greatest) * _HALF)
+    first, last = len(u) * share // shares, len(u) * (share + 1) // shares
+    for at in range(first, last, LANES):
+        slope = _sine(_driven(load_some(u, at, last - at), limits) * 0.5) * (np.pi / 2 * (1 - floor))
+        store_some(out, at, load_some(grad, at, last - at) * slope, last - at)
 
 
 class FusedSine:
     """Modulators with a V_π and a null for each neuron, under a driver that keeps within `limits`."""
 
     def __init__(self, v_pi: Tensor, null: Tensor, floor: float, limits: tuple[float, float]) -> None:
-        self._curves = np.stack([_QUARTER / v_pi.numpy().ravel(), null.numpy().ravel()])
-        self._limits, self._floor = np.array(limits, np.float32), float(floor)
+        self._curves = np.stack([0.25 / v_pi.numpy().ravel(), null.numpy().ravel()])
+        self._limits, self._floor = (float(limits[0]), float(limits[1])), float(floor)
 
     def light(self, u: Tensor, dim: int, readout: Readout | None, key: int) -> Tensor:
         """The first axis is that of the samples, and `dim` that of the neurons, unless one serves all."""
@@ -98,7 +94,7 @@ class FusedSine:
         threads.bound(_light, threads.threads_for(_WORK * given.size))(
             given.ravel(), out.numpy().ravel(),
             self._curves, self._limits, self._floor, each, math.prod(places),
-            readout or Readout(), key if readout else -1,
+            tuple(readout or Readout()), key if readout else -1,
         )  # fmt: skip
         return out
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from photonsim.network.operations import attention, convolutions, products, recurrent
+from photonsim.network.operations import attention, convolutions, pooling, products, recurrent
 from photonsim.nn.activation import Driver, mzm
 from photonsim.nn.transfer_curve import transfer
 
@@ -39,6 +39,8 @@ OPERATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         getattr(torch, f"{kind}_cell"): partial(recurrent.cell, step)
         for kind, step in recurrent.STEPS.items()
     },
+    functional.avg_pool2d: pooling.average,
+    functional.max_pool2d: pooling.maximum,
     mzm: _activation,
     transfer: lambda chip, u, curve: chip.activate(u, curve, curve.dim),
 }
