@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import photonsim as ps
+from photonsim.network.interception import runtime_of
 from photonsim.nn.encoding.clipping import Histogram, best_range
 
 BANK16 = ps.Chip.load("bank16")
@@ -139,3 +140,13 @@ def test_ranges_hold_what_a_die_far_from_its_twin_really_gives(on_bench):
     sim(x)
     for layer in ps.summary(sim).layers:
         assert max(layer.clipped_inputs, layer.clipped_sums) < 0.03
+
+
+def test_training_fits_the_ranges_ever_less_often(monkeypatch):
+    sim, fits = ps.compile(nn.Linear(4, 4), ps.Chip.load("bank16"), x := torch.rand(8, 4)), []
+    (layer,) = runtime_of(sim).layers.values()
+    monkeypatch.setattr(layer, "fit", lambda *_: fits.append(step))
+    for step in range(1, 2600):
+        sim(x)
+        sim.weight.data += 1e-4 * (-1) ** step
+    assert fits == [4, 16, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2560]

@@ -11,8 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from photonsim.kernels import streams
 from photonsim.nn.encoding import Encoding, Extremes, Ranges, restored
 
-_REFIT_AFTER = (4, 16)  # training steps, and then at every multiple of the next
-_REFIT_EVERY = 64
+_REFIT_AFTER = (4, 16)  # training steps
+_SHORTEST_GAP, _LONGEST_GAP = 64, 512  # between later fits
 _ADC_GROWTH = 1.3
 
 
@@ -21,6 +21,12 @@ def call_key(seed: int, name: str, call: int) -> int:
     return streams.key(
         seed, name, dist.get_rank() if dist.is_available() and dist.is_initialized() else 0, call
     )
+
+
+def _gap(steps: int) -> int:
+    """Two fits for each doubling of the steps, since weights change ever more slowly. For a small layer, a
+    fit takes as long as thirty steps."""
+    return min(max(_SHORTEST_GAP, (1 << steps.bit_length()) // 4), _LONGEST_GAP)
 
 
 @dataclass
@@ -53,7 +59,7 @@ class LayerState:
         stepped = changed or peak != self.last_peak  # if the layer is frozen, by its inputs
         self.steps += stepped
         self.recent_peak, self.last_peak = max(self.recent_peak, peak), peak
-        if (changed and self.steps in _REFIT_AFTER) or (stepped and self.steps % _REFIT_EVERY == 0):
+        if (changed and self.steps in _REFIT_AFTER) or (stepped and self.steps % _gap(self.steps) == 0):
             refit(self.recent_peak)
         assert self.encoding is not None
         if extremes is not None and self.dropout_gain is None:
