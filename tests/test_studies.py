@@ -8,7 +8,7 @@ from photonsim.errors import InputError
 from photonsim.studies import Arm, Study, load_data, run_study
 from photonsim.studies.layer_signals import BIN_EDGES, layer_signals
 from photonsim.studies.runner import initial_model
-from photonsim.training import Samples, evaluate, train_ex_situ
+from photonsim.training import Samples, evaluate, train_ex_situ, train_in_situ
 
 SMALL = {
     "model": {"kind": "mlp", "hidden": [16, 16]},
@@ -33,7 +33,7 @@ def test_every_arm_runs_and_one_digital_training_serves_both_chips(result, progr
     table = result.table()
     assert len(table.drop_duplicates(["init", "chip", "training", "seed"])) == len(table) == 16
     assert set(table.status) == {"ok"}
-    steps, jobs = 2 * 2 * (1 + 2) * 10, 16 + 4
+    steps, jobs = 2 * 2 * (1 + 1) * 10, 12 + 4  # and on the ideal chip, both ways of training
     assert progress == sorted(set(progress)) and progress[-1] == (steps + jobs, steps + jobs)
 
 
@@ -58,6 +58,37 @@ def test_arms_are_paired_by_seed(result):
     assert not torch.equal(initial_model(result.study, data, "he", 1)[1].weight, he)
     ex_situ, in_situ = (result.runs_of(Arm("xavier", "ideal", mode))[0] for mode in result.study.training)
     assert in_situ.history.losses == pytest.approx(ex_situ.history.losses, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model, init",
+    [
+        ({"kind": "mlp", "hidden": [16, 16]}, "operating_point"),
+        ({"kind": "mlp", "hidden": [16], "activation": "tanh"}, "xavier"),
+        ({"kind": "rnn", "hidden": [12]}, "variance_preserving"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["auto", "static"])
+def test_a_run_on_the_ideal_chip_learns_and_costs_what_training_there_step_by_step_does(
+    model, init, encoding
+):
+    fields = {
+        "model": model,
+        "inits": [init],
+        "seeds": [1],
+        "chips": SMALL["chips"][:1],
+        "encoding": encoding,
+    }
+    study = Study(**SMALL | fields, training=["ex_situ", "in_situ"], lab={"seconds_per_step": 0.5})
+    (ex_situ, run), data, (chip,) = run_study(study).runs, load_data("digits"), study.chips
+    start = initial_model(study, data, init, 1, chip)
+    sim, history = train_in_situ(
+        start, chip, data.train, study.recipe, seed=1, lab=study.lab, encoding=encoding
+    )
+    assert run.history.losses == pytest.approx(history.losses, rel=1e-4)
+    assert run.test.loss == pytest.approx(evaluate(sim, data.test).loss, rel=1e-4)
+    assert run.history.spent == {step: pytest.approx(spent) for step, spent in history.spent.items()}
+    assert run.spent.passes > 0 == ex_situ.spent.passes
 
 
 def test_a_run_does_not_depend_on_the_others_in_its_study(result):

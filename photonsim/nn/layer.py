@@ -108,12 +108,12 @@ class PhotonicLayer:
         return output
 
     def _count_exact(self, x: Tensor, weight: Tensor, geometry: Geometry) -> None:
-        passes = 1 + (x.detach().min().item() < 0)
-        form = geometry, x.shape, weight.shape, passes, self.reads, self._state.encoding
+        form = geometry, x.shape, weight.shape, self.reads, (encoding := self._state.encoding)
         if self._exact is not None and self._exact[0] == form:
             self._count(self._exact[1])
         else:
             tiling = Tiling.of(matrices(weight, geometry.groups), self.hardware.chip)
+            passes = self.hardware.link.passes(bool(encoding and encoding.ranges.signed))
             self._exact = form, self.count(tiling, geometry.windows(x).count, passes)
 
     def copied(self) -> "PhotonicLayer":

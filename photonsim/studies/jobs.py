@@ -22,7 +22,7 @@ from photonsim.config import Spec
 from photonsim.errors import InputError
 from photonsim.fingerprints import computing_code, digest
 from photonsim.init import Distribution
-from photonsim.kernels.placement import CPU, full_precision
+from photonsim.kernels.placement import CPU, device_of, full_precision
 from photonsim.nn import MZM
 from photonsim.nn.encoding.choice import SCHEMES, Scheme
 from photonsim.nn.modulated import FusedMZM
@@ -34,7 +34,10 @@ from photonsim.studies.layer_signals import SIGNALS, layer_signals
 from photonsim.studies.user_code import OwnCode
 from photonsim.studies.worker_checkpoint import WorkerCheckpoint, from_bytes, to_bytes
 from photonsim.training import Diverged, History, Lab, Recipe, Task, deploy, evaluate, train
+from photonsim.training.in_situ import InSitu
+from photonsim.training.methods import LossOf
 from photonsim.training.modes import put_in_situ, train_ex_situ, train_in_situ
+from photonsim.training.spending import Spent
 from photonsim.training.user_code import seeded
 from photonsim.workers import Send
 
@@ -138,7 +141,10 @@ class DigitalTraining(Training):
 
 @dataclass(frozen=True, kw_only=True)
 class ChipScoring(OnChip):
-    """Puts the weights of a digital training on a chip, and scores them."""
+    """Puts the weights of a digital training on a chip, and scores them.
+
+    On a flawless chip it also stands for training in situ, which would learn the same weights.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +200,9 @@ def carry_out(shared: Shared, order: Order, send: Send) -> tuple[Record, bytes |
         model = _untrained(shared, job).to(job.device)  # made on the host, so that it starts alike anywhere
         record: Record = {"learning_rate": order.learning_rate}
         if isinstance(job, OnChip) and has_signals:
-            record["initial"] = signals(_deployed(model, job, data))
+            record["initial"] = signals(sim := _deployed(model, job, data))
+            if isinstance(job, ChipScoring) and job.after is not None and is_flawless(job.chip):
+                record["step"] = _price_of_a_step(sim, data, job.after.recipe.batch_size, task)
         if job.after is not None:
             if order.start is None:
                 return record | {"history": History([], {}, True).plain()}, None
@@ -229,6 +237,17 @@ def _deployed(model: nn.Module, job: OnChip, data: Dataset) -> nn.Module:
     return deploy(model, job.chip, data.train, seed=job.seed, encoding=job.encoding)
 
 
+def is_flawless(chip: Chip) -> bool:
+    return not chip.impairments and chip.fabricate(0).flawless
+
+
+def _price_of_a_step(sim: nn.Module, data: Dataset, batch_size: int, task: Task) -> Spent:
+    """In situ. On a flawless chip, every step of a built-in network costs the same."""
+    method = InSitu(sim.train(), "twin", Lab(), seed=0)
+    method.gradients(1, LossOf(data.train.draw(batch_size, 0).to(device_of(sim)), task, float, first=False))
+    return method.spent()
+
+
 def _trained(model: nn.Module, shared: Shared, order: Order, send: Send) -> tuple[nn.Module | None, History]:
     job, data = order.job, shared.data[order.job.data]
     if isinstance(job, ChipScoring):
@@ -245,8 +264,7 @@ def _trained(model: nn.Module, shared: Shared, order: Order, send: Send) -> tupl
         "checkpoint": checkpoint,
     }
     if not isinstance(job, ChipTraining):
-        built_in = isinstance(shared.models[job.model], Architecture)
-        if built_in and any(isinstance(layer, nn.Conv2d) for layer in model.children()):
+        if isinstance(shared.models[job.model], Architecture):
             model = _quickened(model)
         return model, train(model, data.train, recipe, **options)
     arguments = model, job.chip, data.train, recipe
@@ -265,9 +283,11 @@ def _trained(model: nn.Module, shared: Shared, order: Order, send: Send) -> tupl
 
 
 def _quickened(model: nn.Module) -> nn.Module:
-    """A built-in CNN that trains faster digitally. A user's `view` could fail on channels-last images."""
-    layers = [FusedMZM() if isinstance(layer, MZM) else layer for layer in model.children()]
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    """A built-in network that trains faster digitally. A user's `view` could fail on channels-last images."""
+    for module in model.modules():
+        for name in [name for name, child in module.named_children() if type(child) is MZM]:
+            setattr(module, name, FusedMZM())
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
 @contextmanager

@@ -23,7 +23,8 @@ from photonsim.studies.store import Store
 from photonsim.studies.user_code import beside, is_reference, load_initializer, load_task
 from photonsim.studies.worker_checkpoint import from_bytes
 from photonsim.studies.workload import Workload
-from photonsim.training import History, Score, Task
+from photonsim.training import History, Lab, Score, Task
+from photonsim.training.spending import Spent
 
 
 def run_study(
@@ -70,7 +71,7 @@ def run_workload(
     metric, results = Metric.of(workload.task), []
     for variant, jobs in zip(workload.variants, workload.runs, strict=True):
         data = workload.data(variant)
-        runs = [_stored_run(arm, job, store, metric) for (arm, _), job in jobs.items()]
+        runs = [_stored_run(variant, arm, job, store, metric) for (arm, _), job in jobs.items()]
         runs = [
             _exported(run, job, store, variant, data) for run, job in zip(runs, jobs.values(), strict=True)
         ]
@@ -96,7 +97,7 @@ def _training(job: Job) -> Training:
     return training
 
 
-def _stored_run(arm: Arm, job: Job, store: Store, metric: Metric) -> Run:
+def _stored_run(study: Study, arm: Arm, job: Job, store: Store, metric: Metric) -> Run:
     record = store.record(job.key) or {"failure": "its file was removed while the study ran"}
     test, train = (Score(*record[part]) if part in record else metric.missing for part in ("test", "train"))
     if "failure" in record:
@@ -106,6 +107,9 @@ def _stored_run(arm: Arm, job: Job, store: Store, metric: Metric) -> Run:
     history = History.from_plain(
         (record if training is job else store.record(training.key) or record)["history"]
     )
+    if "step" in record and (method := study.method(arm.training)).mode == "in_situ":
+        step = Spent(*record["step"]) + Spent(bench_time_s=(method.lab or Lab()).seconds_per_step)
+        history = replace(history, spent={n: Spent(*(n * part for part in step)) for n in history.spent})
     rates = {
         section: (store.record(each.key) or {}).get("learning_rate", math.nan)
         for section, each in (("recipe", training), ("pretrain", training.after))

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import torch
 
+from photonsim.chip import Chip
 from photonsim.chip.self_heating import check_stable
 from photonsim.errors import InputError
 from photonsim.fingerprints import digest
 from photonsim.kernels.placement import CPU
 from photonsim.studies import tuning, user_code
 from photonsim.studies.architecture import Architecture
-from photonsim.studies.arms import AWARENESS, Arm
+from photonsim.studies.arms import AWARENESS, INITIALIZERS, Arm
 from photonsim.studies.data import Dataset, load_data
 from photonsim.studies.data.backbone import backbone_features
 from photonsim.studies.jobs import (
@@ -26,12 +27,13 @@ from photonsim.studies.jobs import (
     OnChip,
     Shared,
     Training,
+    is_flawless,
     torch_threads,
 )
-from photonsim.studies.schema import Study
+from photonsim.studies.schema import Method, Study
 from photonsim.studies.store import Store
 from photonsim.studies.sweep import points
-from photonsim.training import Recipe
+from photonsim.training import Lab, Recipe
 from photonsim.training.user_code import load_function
 
 Kind = TypeVar("Kind", bound=Training)
@@ -115,7 +117,7 @@ class Workload:
                 job = replace(job, after=self._training(study, job, DigitalTraining, method.pretrain))
             on_chip: dict[str, Any] = {"chip": chip, "encoding": study.encoding}
             run: OnChip
-            if method.mode == "ex_situ" and not study.angles:
+            if not study.angles and (method.mode == "ex_situ" or _only_priced(study, method, init, chip)):
                 digital = self._training(study, job, DigitalTraining, method.recipe)
                 run = job.as_kind(ChipScoring, after=digital, **on_chip)
             else:
@@ -134,7 +136,7 @@ class Workload:
             return job
         tried: Training = job
         if isinstance(tried, ChipTraining):
-            digital = _is_digital(tried)
+            digital = _is_digital(tried.mode, tried.lab, tried.chip)
             tried = job.as_kind(DigitalTraining, recipe=recipe) if digital else replace(tried, angles=False)
         rivals: tuple[Training, ...] = ()
         for steps, seed in tuning.rounds(len(recipe.rates), job.steps):
@@ -164,8 +166,15 @@ class Workload:
         )
 
 
-def _is_digital(job: ChipTraining) -> bool:
+def _is_digital(mode: str | None, lab: Lab | None, chip: Chip) -> bool:
     """Whether its weights learn just as they would with no chip, so that the same trials serve both."""
-    if job.mode not in ("in_situ", *AWARENESS) or (job.lab and job.lab.recalibrate_every):
+    if mode not in ("in_situ", *AWARENESS) or (lab and lab.recalibrate_every):
         return False
-    return job.mode == "ex_situ" or (not job.chip.impairments and job.chip.fabricate(0).flawless)
+    return mode == "ex_situ" or is_flawless(chip)
+
+
+def _only_priced(study: Study, method: Method, init: str, chip: Chip) -> bool:
+    """Whether a run in situ is the digital one with a price on each step. A user's code could tell the two
+    apart, or take other steps."""
+    built_in = study.model.kind != "own" and init in INITIALIZERS
+    return built_in and method.mode == "in_situ" and _is_digital(method.mode, method.lab, chip)
