@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
@@ -92,7 +92,7 @@ class Datasheet(Spec):
 
     @field_validator("disabled")
     @classmethod
-    def _in_order(cls, names: tuple[Impairment, ...]) -> tuple[Impairment, ...]:
+    def _in_order(cls, names: Collection[str]) -> tuple[Impairment, ...]:
         return tuple(name for name in IMPAIRMENTS if name in names)
 
     @model_validator(mode="after")
@@ -163,11 +163,17 @@ class Datasheet(Spec):
 
     def only(self, *impairments: str) -> Self:
         """The same chip with all other impairments off."""
-        return self.override({"disabled": sorted(set(IMPAIRMENTS) - _known(impairments))})
+        return self._disabling(set(IMPAIRMENTS) - _known(impairments))
 
     def without(self, *impairments: str) -> Self:
         """The same chip with these impairments off."""
-        return self.override({"disabled": sorted({*self.disabled, *_known(impairments)})})
+        return self._disabling({*self.disabled, *_known(impairments)})
+
+    def _disabling(self, names: Collection[str]) -> Self:
+        """`override` without its checks, which no choice of impairments can fail. Each new die calls it."""
+        chip = self.model_copy(update={"disabled": self._in_order(names)})
+        changed = ["disabled"] * (chip.disabled != self.disabled)
+        return chip._noting(self.name, [*self._history.fields, *changed])
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -183,12 +189,17 @@ class Datasheet(Spec):
     @property
     def impairments(self) -> tuple[Impairment, ...]:
         """The impairments that are on and have a cause. Shot noise needs none, nor a ring's linewidth."""
-        active, inherent = self.active, ["shot", *["bandwidth"] * isinstance(self.bank, MicroringBank)]
-        return tuple(
-            name
-            for name in IMPAIRMENTS
-            if name not in self.disabled and (name in inherent or _harmless(active, (name,)) != active)
-        )
+        return _impairments(self)
+
+
+@functools.lru_cache(maxsize=1024)
+def _impairments(chip: Datasheet) -> tuple[Impairment, ...]:
+    active, inherent = chip.active, ["shot", *["bandwidth"] * isinstance(chip.bank, MicroringBank)]
+    return tuple(
+        name
+        for name in IMPAIRMENTS
+        if name not in chip.disabled and (name in inherent or _harmless(active, (name,)) != active)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

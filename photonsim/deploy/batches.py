@@ -1,10 +1,11 @@
 """The user's batches: read once, checked, and kept on disk, so that every die is given the same ones."""
 
-import io
 import itertools
+import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,16 @@ class Batch(NamedTuple):
         return both
 
 
+class _Pickler(pickle.Pickler):
+    """A plain tensor goes as its bytes, which load ten times as fast as with `torch.load`."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is Tensor:
+            with suppress(TypeError, RuntimeError):  # for one that NumPy cannot hold
+                return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+
 class Spool:
     """Batches on disk. It can be read any number of times, one batch at a time.
 
@@ -73,7 +84,7 @@ class Spool:
         self._ends, self.samples, self.largest = [0], 0, 0
         for batch in batches:
             try:
-                torch.save((*batch.inputs, batch.labels), self._file)
+                _Pickler(self._file, pickle.HIGHEST_PROTOCOL).dump(batch)
                 self._file.flush()
             except (OSError, RuntimeError) as error:
                 raise InputError(
@@ -87,10 +98,9 @@ class Spool:
         return map(self._batch, range(len(self._ends) - 1))
 
     def _batch(self, number: int) -> Batch:
-        start, end = self._ends[number : number + 2]
-        self._file.seek(start)  # our own file, which no one else can open
-        args, kwargs, labels = torch.load(io.BytesIO(self._file.read(end - start)), weights_only=False)
-        return Batch(Inputs(args, kwargs), labels)
+        self._file.seek(self._ends[number])
+        batch: Batch = pickle.load(self._file)  # our own file, which no one else can open
+        return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker cannot read our files, so it gets the batches themselves."""

@@ -15,6 +15,13 @@ def counted(flags: Tensor) -> Count:
     return int(flags.sum()) if flags.is_cpu else flags.sum()
 
 
+def all_finite(values: Tensor) -> bool:
+    """`values.isfinite().all()`, which takes ten times as long."""
+    if not (values.is_floating_point() and values.layout == torch.strided and values.numel()):
+        return bool(values.isfinite().all())
+    return bool(torch.stack(values.detach().aminmax()).isfinite().all())
+
+
 def uploaded(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """A tensor on `device`. From the host, it is queued behind the device's work, with no wait."""
     if not values.is_cpu or device.type == "cpu":

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from photonsim.errors import InputError
+from photonsim.kernels.transfers import all_finite
 
 
 def _is_packed(value: Any) -> bool:
@@ -32,7 +33,7 @@ class Inputs(NamedTuple):
             raise InputError(f"inputs must be a tensor, or a tuple or dict of tensors, not {given!r:.60}")
         if not inputs.tensors[0].numel():
             raise InputError(f"the inputs are empty: their shape is {inputs.shapes}")
-        if not inputs.tensors[0].isfinite().all():  # later ones may be masks, which hold −inf
+        if not all_finite(inputs.tensors[0]):  # later ones may be masks, which hold −inf
             raise InputError("the inputs hold NaN or infinite values, which cannot set a range")
         return inputs.copied()
 
@@ -43,7 +44,7 @@ class Inputs(NamedTuple):
     @property
     def informative(self) -> bool:
         """Whether they can set a range."""
-        return any(bool(first.any() and first.isfinite().all()) for first in self.tensors[:1])
+        return any(bool(first.count_nonzero()) and all_finite(first) for first in self.tensors[:1])
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from torch import nn
 
 from photonsim.errors import InputError
+from photonsim.kernels.transfers import all_finite
 
 
 def check_module(model: object) -> None:
@@ -16,7 +17,7 @@ def check_module(model: object) -> None:
 def check_weights(model: nn.Module) -> None:
     check_module(model)
     for name, parameter in model.named_parameters():
-        if not parameter.isfinite().all():
+        if not all_finite(parameter):
             raise InputError(f"the weights {name} hold NaN or infinite values")
 
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map
 
 from photonsim.errors import InputError
 from photonsim.kernels.placement import device_of
+from photonsim.kernels.transfers import all_finite
 from photonsim.network.interception import is_compiled, runtime_of
 from photonsim.network.model_checks import check_module, modes_kept, taking
 from photonsim.nn.hardware import SLIGHT_INTERFERENCE
@@ -80,7 +81,7 @@ def evaluate(
                 outputs = batch.outputs_of(model)
             if not number:
                 task.check_pairing(outputs, batch.labels)
-            if finite := finite and bool(main_output(outputs).isfinite().all()):
+            if finite := finite and all_finite(main_output(outputs)):
                 for mean in filter(None, [loss, metric, *others.values()]):
                     mean.add(outputs, batch.labels)
     if not finite:

@@ -71,7 +71,7 @@ def train(
     scored = {math.ceil(steps * (i + 1) / recipe.checkpoints) for i in range(recipe.checkpoints)}
     compared = {1, *scored} if true_gradient else set()
     device, unread = device_of(model), list[tuple[torch.Tensor, torch.Tensor, Spent]]()
-    optimizer = recipe.build_optimizer(parameters := list(model.parameters()))
+    optimizer = recipe.build_optimizer(parameters := list(model.parameters()), bare=True)
     shares = [group["lr"] / recipe.learning_rate_at(0) for group in optimizer.param_groups]
     run = 0
     if checkpoint is not None:
@@ -98,7 +98,7 @@ def train(
             for group, share in zip(optimizer.param_groups, shares, strict=True):
                 group["lr"] = share * recipe.learning_rate_at((step - 1) / steps)
             optimizer.step()
-            unread.append((loss, nn.utils.get_total_norm(parameters), method.spent()))
+            unread.append((loss, _size(parameters), method.spent()))
             saving = checkpoint is not None and checkpoint.due
             needed = saving or step in scored or step + 1 in compared or step % _READ_EVERY == 0
             if (needed or device.type == "cpu") and not _recorded(history, unread):
@@ -146,6 +146,12 @@ def _gradients(method: Method, step: int, loss_of: LossOf) -> torch.Tensor:
     if step == 1 and all(parameter.grad is None for parameter in method.model.parameters()):
         raise InputError("a rule's gradients() must fill the parameters' grad, and it filled none")
     return loss.detach()
+
+
+def _size(parameters: list[nn.Parameter]) -> torch.Tensor:
+    """It is finite if they all are."""
+    with torch.no_grad():
+        return torch.stack(torch._foreach_norm(parameters)).sum()  # type: ignore[arg-type]
 
 
 def _recorded(history: History, unread: list[tuple[torch.Tensor, torch.Tensor, Spent]]) -> bool:

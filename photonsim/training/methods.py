@@ -29,12 +29,14 @@ class LossOf:
     """Whether this is a run's first step, in which the task is checked against the outputs."""
 
     def __call__(self, network: nn.Module) -> Tensor:
-        if not self.first:
-            return self.task.mean_loss(self.batch.outputs_of(network), self.batch.labels) + self.penalty()
-        with taking(tuple(self.batch.tensors[0].shape)):
+        if self.first:
+            with taking(tuple(self.batch.tensors[0].shape)):
+                outputs = self.batch.outputs_of(network)
+            self.task.check_pairing(outputs, self.batch.labels)
+        else:
             outputs = self.batch.outputs_of(network)
-        self.task.check_pairing(outputs, self.batch.labels)
-        return self.task.mean_loss(outputs, self.batch.labels) + self.penalty()
+        loss, penalty = self.task.mean_loss(outputs, self.batch.labels), self.penalty()
+        return loss + penalty if isinstance(penalty, Tensor) or penalty else loss
 
 
 class Method:

@@ -1,5 +1,7 @@
 """How a network is trained: the optimizer, the batches and the length of the run."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +16,17 @@ from photonsim.training.user_code import load_function
 OPTIMIZERS = ("adam", "adamw", "adadelta", "sgd")
 MAX_RATES = 32
 _RATE = TypeAdapter[float](Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False)])
+
+
+@functools.cache
+def _bare(kind: type[torch.optim.Optimizer]) -> type[torch.optim.Optimizer]:
+    """Without the wrappers for torch's compiler and profiler. They import the compiler, which takes a second,
+    and for a small network they are a third of the optimizer's step."""
+    names = "add_param_group", "state_dict", "load_state_dict", "zero_grad", "step"
+    methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
+    methods["step"] = torch.no_grad()(methods["step"])
+    methods["step"].hooked = True
+    return type(kind.__name__, (kind,), methods)
 
 
 class Recipe(Spec):
@@ -94,17 +107,27 @@ class Recipe(Spec):
             return rate * (1 + math.cos(math.pi * progress)) / 2
         return rate / 10 if self.schedule == "step" and progress >= 0.5 else rate
 
-    def build_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
-        """An optimizer with these settings."""
+    def build_optimizer(
+        self, parameters: Iterable[torch.Tensor], *, bare: bool = False
+    ) -> torch.optim.Optimizer:
+        """An optimizer with these settings.
+
+        Args:
+            parameters: those that it trains.
+            bare: makes a built-in one quicker, but hides it from torch's hooks, profiler and compiler.
+        """
         options: dict[str, Any] = {"lr": self.learning_rate_at(0)}
         options |= {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(parameters, momentum=self.momentum, foreach=True, **options)
-        if self.optimizer == "adadelta":
-            return torch.optim.Adadelta(parameters, rho=self.momentum, **options)
-        if self.optimizer in ("adam", "adamw"):
-            adam = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
-            return adam(parameters, betas=(self.momentum, 0.999), fused=True, **options)
+        adam = {"betas": (self.momentum, 0.999), "fused": True}
+        built_in: dict[object, tuple[Any, dict[str, Any]]] = {
+            "sgd": (torch.optim.SGD, {"momentum": self.momentum, "foreach": True}),
+            "adadelta": (torch.optim.Adadelta, {"rho": self.momentum}),
+            "adam": (torch.optim.Adam, adam),
+            "adamw": (torch.optim.AdamW, adam),
+        }
+        if self.optimizer in OPTIMIZERS:
+            kind, settings = built_in[self.optimizer]
+            return (_bare(kind) if bare else kind)(parameters, **settings, **options)
         own = load_function(self.optimizer) if isinstance(self.optimizer, str) else self.optimizer
         call = f"the optimizer {self._optimizer_by_name(self.optimizer)}(parameters, {', '.join(options)})"
         try:

@@ -56,14 +56,21 @@ class Samples:
         return self.labels.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
-        def taken(part: Tensor) -> Tensor:
-            if part.shape[:1] != self.labels.shape[:1]:  # such as a mask that all samples share
-                return part
-            return part[uploaded(rows, part.device) if isinstance(rows, Tensor) else rows]
+        return self._by_sample(
+            lambda part: part[uploaded(rows, part.device) if isinstance(rows, Tensor) else rows]
+        )
 
-        return self._mapped(taken)
+    def _selected(self, rows: Tensor) -> "Samples":
+        """By their numbers, several times as fast as indexing."""
+        return self._by_sample(lambda part: part.index_select(0, uploaded(rows, part.device)))
+
+    def _by_sample(self, take: Callable[[Tensor], Tensor]) -> "Samples":
+        """A tensor of another length, such as a mask that all samples share, stays as it is."""
+        return self._mapped(lambda part: take(part) if part.shape[:1] == self.labels.shape[:1] else part)
 
     def to(self, device: torch.device) -> "Samples":
+        if all(part.device == device for part in self.tensors):
+            return self
         return self._mapped(lambda part: uploaded(part, device))
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Samples":
@@ -102,7 +109,7 @@ class Samples:
 
         An epoch's remainder is filled from the next: a last batch of a few samples would jolt the weights.
         """
-        return map(self.__getitem__, islice(self._shuffled_rows(min(size, len(self)), seed), start, None))
+        return map(self._selected, islice(self._shuffled_rows(min(size, len(self)), seed), start, None))
 
     def _shuffled_rows(self, size: int, seed: int) -> Iterator[Tensor]:
         generator, rows = torch.Generator().manual_seed(seed), torch.empty(0, dtype=torch.long, device="cpu")

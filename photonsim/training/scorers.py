@@ -87,6 +87,10 @@ def _classes(outputs: Any, labels: Tensor, look: bool) -> tuple[Tensor, Tensor]:
 
 
 def _check_labels(labels: Tensor, classes: int) -> None:
+    if labels.numel() and labels.dtype == torch.int64:  # the usual case, which must be quick
+        least, greatest = labels.aminmax()
+        if least.item() >= 0 and greatest.item() < classes:
+            return
     if (wrong := (labels < 0) | (labels >= classes) | (labels != labels.long())).any():
         raise InputError(
             f"the model scores {classes} classes, numbered from 0, "

@@ -4,7 +4,7 @@ Light is in units of one channel at its peak, and current in units of that light
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -20,7 +20,19 @@ from photonsim.nn.encoding.observed import some_of
 _COARSE_BITS = 4  # up to which rounding is nothing like added noise, and is tried literally
 _ADC_SIGMAS = 5  # the ADC's usual full scale, in rms of what it reads
 _LEAST_SHARE = 0.01
+_KEPT_DRAWS = 1 << 16
 _SPARE_NOISE = 0.05  # the share of the other noise's variance that a wider ADC range may add
+
+
+def _draws(shape: torch.Size) -> Tensor:
+    """Of noise. A small layer's are kept, as drawing them would be a tenth of its fit."""
+    return (_normal if shape.numel() <= _KEPT_DRAWS else _normal.__wrapped__)(shape)
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _normal(shape: torch.Size) -> Tensor:
+    return torch.randn(shape, generator=streams.generator("sums"), dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -113,8 +125,7 @@ class Trial:
         coarse = (expected.weight_bits or 24) <= _COARSE_BITS
         weights = expected.applied(self.weights) if coarse else self.weights
         sums = torch.einsum("vgci,gcoi->vgco", light, weights + expected.link.lift)
-        draws = torch.randn(sums.shape, generator=streams.generator("sums"), dtype=sums.dtype, device="cpu")
-        sums = draws.mul_(variance.sqrt_()[..., None]).add_(sums)
+        sums = sums.addcmul_(_draws(sums.shape), variance.sqrt_()[..., None])
         currents, steps = sums.abs().nan_to_num_(0, 0), converter.adc_steps(bits)
         if not (peak := float(currents.max())):
             return widest, 0.0

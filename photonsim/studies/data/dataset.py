@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from photonsim.errors import InputError
+from photonsim.kernels.transfers import all_finite
 from photonsim.studies.data import pam4
 from photonsim.studies.data.downloads import DOWNLOADS, fetch
 from photonsim.studies.data.formats import Arrays, read_folder, read_npz
@@ -188,5 +189,5 @@ def _checked(samples: Samples, task: Task, subject: str) -> Samples:
 
 
 def _check_finite(values: torch.Tensor, subject: str) -> None:
-    if not values.isfinite().all():
+    if not all_finite(values):
         raise InputError(f"{subject} hold NaN or infinity")
