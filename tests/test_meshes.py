@@ -11,10 +11,12 @@ from scipy import constants
 from scipy.stats import unitary_group
 
 import photonsim as ps
+from photonsim.chip import layers
+from photonsim.chip.banks import Circumstances
 from photonsim.chip.budget import bits, typical_weights
 from photonsim.chip.expected import rms
 from photonsim.chip.link import Link
-from photonsim.chip.mesh import circuit
+from photonsim.chip.mesh import singular
 from photonsim.chip.mesh.unitaries import realize_unitary
 from photonsim.chip.modulators import Modulators
 from photonsim.chip.tiling import Tiling
@@ -55,15 +57,62 @@ def test_fields_equal_simphonys(ports):
     assert np.abs(ours.numpy() - theirs).max() < 1e-9
 
 
-@pytest.mark.parametrize("ports", [2, 5, 16])
+@pytest.mark.parametrize("ports", [2, 5, 16, 33, 64])
 def test_the_kernel_equals_plain_torch_and_is_passive(ports):
-    chip = mesh(ports, {"cores": 3, "bank.loss_spread_db": 0.3})
-    bank = chip.fabricate(0).bank(controls := any_controls(chip))
-    fields = bank.fields(phases := bank.phases(controls))
-    torch.testing.assert_close(
-        fields, circuit.tile(phases, bank.splitters, bank.amplitudes), atol=1e-13, rtol=0
-    )
+    changes = {
+        "bank.loss_spread_db": 0.3,
+        "bank.settle_time_us": 2,
+        "drift.offset_k": 3,
+        "laser.power_spread": 0.1,
+    }
+    chip = mesh(ports, changes | {"cores": 3})
+    die, controls = chip.fabricate(0), torch.cat([any_controls(chip) for _ in range(3)])
+    controls, used = die.bank(controls).quantized(controls), torch.randint(1, ports + 1, (2, 3))
+
+    def responses(controls):
+        use = Circumstances(controls[:1], None, 1.1, used, 0.7)
+        return [
+            *die.respond(controls),
+            *die.in_use(controls),
+            *layers.respond(lambda: die, controls[1:], use),
+        ]
+
+    for fused, exact in zip(responses(controls.float()), responses(controls), strict=True):
+        assert (fused - exact).abs().max() < 3e-5 * exact.abs().max()
+    fields = die.bank(controls).fields(die.bank(controls).phases(controls))
     assert torch.linalg.matrix_norm(fields, 2).max() * 10 ** (-chip.bank.depth_loss_db / 20) <= 1
+
+
+def awkward_tiles(ports):
+    """Of full rank and not, with equal singular values and with tiny ones, and of any size."""
+    tiles, eye = uniform(45, ports, ports), torch.eye(ports)
+    tiles[0], tiles[1], tiles[2], tiles[3] = 0, 1, eye, eye.flip(0)
+    tiles[4], tiles[5] = torch.linalg.qr(tiles[4]).Q, tiles[5, :, :1] * tiles[5, :1]
+    tiles[6, ports // 3 + 1 :], tiles[7, :, ports // 2 :], tiles[8, 1:] = 0, 0, 0
+    tiles[9] = (tiles[9] * torch.logspace(0, -12, ports)) @ tiles[4]
+    tiles[10:12] *= torch.tensor([1e-30, 1e30]).view(2, 1, 1)
+    return tiles
+
+
+@pytest.mark.parametrize("ports", [2, 3, 8, 13, 33, 64, 67])
+def test_the_fused_decomposition_equals_lapacks(ports):
+    tiles = awkward_tiles(ports)
+    left, values, right = found = [torch.from_numpy(x) for x in singular.decomposed(tiles)]
+    exact, eye = torch.linalg.svdvals(tiles.double()), torch.eye(ports)
+    bound = 1e-5 * exact[:, :1]
+    assert ((values - exact).abs() <= bound).all()
+    assert ((singular.spectral_norms(tiles) - exact[:, 0]).abs() <= bound[:, 0]).all()
+    assert (((left.mT * values[:, None]) @ right - tiles).abs().flatten(1) <= bound).all()
+    assert all((vectors @ vectors.mT - eye).abs().max() < 1e-5 for vectors in (left, right))
+    for n in range(14):  # a tile owes no bit to those beside it in a vector
+        alone = singular.decomposed(tiles[n : n + 1])
+        assert all(x[n].numpy().tobytes() == y.tobytes() for x, y in zip(found, alone, strict=True))
+
+
+@pytest.mark.parametrize("ports", [2, 3, 8, 64])
+def test_a_perfect_mesh_makes_any_matrix_in_float32(ports):
+    weights = awkward_tiles(ports)[:10].clamp(-1, 1)
+    assert (mesh(ports, {"cores": 2}).only().fabricate(0).realize(weights) - weights).abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("ports", [2, 7, 64])

@@ -61,7 +61,7 @@ def new_strip(rings: int) -> Strip:
 
 
 @inlined
-def _cosine_and_sine(angle: Vec) -> tuple[Vec, Vec]:
+def cosine_and_sine(angle: Vec) -> tuple[Vec, Vec]:
     half = fma(simd.rint(angle * (0.5 / math.pi)), -math.pi, angle * 0.5)
     sine, cosine = half * simd.polynomial(half * half, _SINE), simd.polynomial(half * half, _COSINE)
     return fma(sine * sine, -2.0, 1.0), sine * cosine * 2.0
@@ -73,7 +73,7 @@ def cascade(strip: Strip, row: int, tables: Tables) -> None:
     n, step = tables.rings, tables.stride
     constants, buses, offsets = tables.constants, tables.buses, tables.offsets
     for at in range(0, n * LANES, LANES):
-        cosine, sine = _cosine_and_sine(load(strip.detuning, at))
+        cosine, sine = cosine_and_sine(load(strip.detuning, at))
         store(strip.cosine, at, cosine)
         store(strip.sine, at, sine)
     for j in range(n):

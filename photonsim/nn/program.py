@@ -120,7 +120,8 @@ class Program:
     def _sums(self, controls: Tensor, used: Tensor, keep: bool = False, notes: Any = None) -> Tensor:
         """Of each row of each tile, by the twin. With `keep`, the tiles are kept for `believed`."""
         twin, sums = self.twin, []
-        for part, (out,) in [(slice(None), (None,))] if keep else with_scratch(controls, 1):
+        like = controls.new_empty(()).expand(*used.shape, self.tiling.height, self.tiling.width)
+        for part, (out,) in [(slice(None), (None,))] if keep else with_scratch(like, 1):
             tiles = layers.respond(lambda: twin, controls[part], Circumstances(notes=notes), out)[0]
             sums.append(row_sums(tiles, used[part]))
         self._expected = tiles if keep and not tiles.is_inference() else None

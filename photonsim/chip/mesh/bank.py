@@ -2,25 +2,34 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from photonsim.chip.banks.base import Bank, Response, lagging
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings, lagging
 from photonsim.chip.datasheet import Datasheet
-from photonsim.chip.mesh import circuit, kernels
+from photonsim.chip.mesh import circuit, kernels, singular
+from photonsim.chip.mesh.fields import FusedMeshes
 from photonsim.chip.mesh.spec import MeshBank
 from photonsim.chip.parts import BankLayout
 from photonsim.chip.variation import Variation
 from photonsim.devices import converter
+from photonsim.kernels import replay, threads
 from photonsim.kernels.blockwise import pieces
+from photonsim.kernels.reductions import row_sums
 from photonsim.kernels.transfers import uploaded
 
 
 def mesh_spec(bank: BankLayout) -> MeshBank:
     assert isinstance(bank, MeshBank)
     return bank
+
+
+def _by_core(figures: kernels.Array) -> kernels.Array:
+    return np.ascontiguousarray(figures, np.float64).reshape(len(figures), -1)
 
 
 class Meshes(Bank):
@@ -76,12 +85,8 @@ class Meshes(Bank):
 
     @staticmethod
     def norms(spec: BankLayout, tiles: Tensor) -> Tensor:
-        def squared(part: slice) -> Tensor:
-            on_host = tiles[part].cpu().double()
-            values: Tensor = torch.linalg.eigvalsh(on_host @ on_host.mT)
-            return values[..., -1].clone()
-
-        largest = torch.cat([squared(part) for part in pieces(tiles)]).clamp(min=0).sqrt()
+        found = [singular.spectral_norms(tiles[part].detach().cpu().flatten(0, 1)) for part in pieces(tiles)]
+        largest = torch.cat(found).view(tiles.shape[:2])
         return uploaded(largest / mesh_spec(spec).peak_transmission, tiles.device, tiles.dtype)
 
     def quantized(self, controls: Tensor) -> Tensor:
@@ -104,49 +109,90 @@ class Meshes(Bank):
         own = self.quantized(controls.cpu()).square() * self.reach
         return self.unheated + own + self._from_neighbours(own)
 
-    def controls_for(self, phases: Tensor) -> Tensor:
-        """The DAC's nearest settings, for these phases but for whole turns."""
-        least, bits = self.spec.least_phase_rad, self.spec.heater.bits
-        own = wanted = ((phases - self.unheated - least).remainder(2 * math.pi) + least) * self.heated
+    @cached_property
+    def _steps(self) -> float:
+        return float(converter.dac_steps(bits)) if (bits := self.spec.heater.bits) else 0.0
+
+    @cached_property
+    def _neighbours(self) -> tuple[kernels.Array, kernels.Array]:
+        """The crosstalk from each side, where a column's ends have none."""
+        crosstalk, guides = self.crosstalk.detach().numpy(), np.arange(self.spec.inputs)
+        return crosstalk * (guides > 0), crosstalk * (guides < guides[-1])
+
+    @cached_property
+    def _for_solving(self) -> tuple[kernels.Heaters, kernels.Array, kernels.Array]:
+        """The heaters, the splitters, and the transmission of each core with its attenuators open."""
         # Each round shrinks the error by twice the crosstalk; stop well under a step of the DAC.
-        shrink = min(2 * float(self.crosstalk.max()), 0.9)
-        precision = 2.0 ** -(bits + 3) if bits else torch.finfo(phases.dtype).eps
-        for _ in range(math.ceil(math.log(precision) / math.log(shrink)) if shrink else 0):
-            own = (wanted - self._from_neighbours(own)).clamp_(min=0).minimum(self.reach)
-        return self.quantized((own / self.reach).nan_to_num_(0).sqrt_())
+        shrink, bits = min(2 * float(self.crosstalk.max()), 0.9), self.spec.heater.bits
+        precision = 2.0 ** -(bits + 3) if bits else torch.finfo(self.offset.dtype).eps
+        rounds = math.ceil(math.log(precision) / math.log(shrink)) if shrink else 0
+        reach, left, right = (_by_core(x) for x in (self.reach.detach().numpy(), *self._neighbours))
+        heaters = kernels.Heaters(reach, left, right, float(self.spec.least_phase_rad), rounds, self._steps)
+        # Of the unequal losses, only each core's mean can be made up.
+        passed = self.spec.peak_transmission * self.amplitudes.detach().double().mean(-1).prod(-1)
+        return heaters, kernels.splitter_phasors(self.splitters.detach().numpy()), passed.numpy()[:, None]
+
+    def _controls_for(self, phases: kernels.Array) -> Tensor:
+        controls = kernels.controls_for(phases, _by_core(self.unheated.numpy()), self._for_solving[0])
+        return torch.from_numpy(controls).to(self.offset.dtype).view(-1, *self.offset.shape)
 
     def fields(self, phases: Tensor) -> Tensor:
         """Each tile's complex matrix, over the field that its nominal loss leaves."""
-        if phases.requires_grad or self.splitters.requires_grad or self.amplitudes.requires_grad:
-            return circuit.tile(phases, self.splitters, self.amplitudes)
-        found = kernels.tile_fields(
-            phases.flatten(0, 1).numpy(), self.splitters.numpy(), self.amplitudes.numpy()
-        )
-        return torch.from_numpy(found).view(*phases.shape[:2], *found.shape[1:])
+        return circuit.tile(phases, self.splitters, self.amplitudes)
+
+    @cached_property
+    def _fused(self) -> FusedMeshes | None:
+        figures = self.reach, self.offset, self.drift, self.splitters, self.amplitudes
+        if not threads.takes(*figures, self.crosstalk):
+            return None
+        *of_heaters, splitters, amplitudes = (figure.numpy() for figure in figures)
+        peak = self.spec.peak_transmission
+        return FusedMeshes([*of_heaters, *self._neighbours], splitters, amplitudes, peak, self._steps)
 
     def respond(self, controls: Tensor) -> Response:
-        return self._response(self.phases(controls), controls)
+        return self._response(controls, None)
 
     def in_use(self, sequence: Tensor, remainder: float, light: Tensor | None) -> Response:
         """It is heat that lags, and so phase."""
-        return self._response(lagging(self.phases(sequence), remainder), sequence)
+        return self._response(sequence, remainder)
 
-    def _response(self, phases: Tensor, controls: Tensor) -> Response:
-        fields = self.fields(phases) * self.spec.peak_transmission
-        shares = fields.real, fields.real.square() + fields.imag.square()
-        return Response(*(uploaded(share.contiguous(), controls.device, controls.dtype) for share in shares))
+    def _response(self, controls: Tensor, remainder: float | None) -> Response:
+        given, gain = controls.cpu(), torch.ones((), dtype=torch.float32, device="cpu")
+        if threads.takes(given) and self._fused:
+            before, given = (None, given) if remainder is None else (given[:1], given[1:])
+            weights, totals = (self._new_tiles(given) for _ in range(2))
+            self._fused.respond(given, before, remainder or 0, gain, lambda: self.warming_k, weights, totals)
+        else:
+            phases = self.phases(given)
+            fields = self.fields(phases if remainder is None else lagging(phases, remainder))
+            fields = fields * self.spec.peak_transmission
+            weights, totals = fields.real.contiguous(), fields.real.square() + fields.imag.square()
+        return Response(*(uploaded(share, controls.device, controls.dtype) for share in (weights, totals)))
+
+    def _new_tiles(self, controls: Tensor) -> Tensor:
+        return controls.new_empty(*controls.shape[:2], self.spec.outputs, self.spec.inputs)
+
+    def respond_in_one_pass(
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
+    ) -> tuple[Tensor, Tensor | None] | None:
+        if not (threads.takes(controls, die.row_gain) and self._fused):
+            return None
+        weights = self._new_tiles(controls) if out is None else out
+        totals, gain = None if use.used is None else self._new_tiles(controls), die.row_gain * use.gain
+        self._fused.respond(controls, use.before, die.remainder, gain, die.warming_k, weights, totals)
+        if totals is None or use.used is None:
+            return weights, None
+        factor = use.of_totals / use.used[..., None].float()
+        return weights, replay.computed(torch.mul, row_sums(totals, use.used), factor)
 
     @torch.no_grad()
     def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:
-        # Of the unequal losses, only each core's mean can be made up.
-        passed = self.spec.peak_transmission * self.amplitudes.mean(-1).prod(-1).view(-1, 1, 1)
-        left, values, right = torch.linalg.svd((weight.cpu().double() / passed).flatten(0, 1))
-        # With signs by a rule, a small change of the weights is mostly a small change of the phases.
-        signs = torch.where(right.sum(-1, keepdim=True) < 0, -1, 1)
-        factors = (left * signs.mT).numpy(), values.numpy(), (right * signs).numpy()
-        phases = torch.from_numpy(kernels.tile_phases(*factors, self.splitters.detach().numpy()))
-        controls = self.controls_for(phases.to(weight.dtype).unflatten(0, weight.shape[:2]))
-        return uploaded(controls, weight.device)
+        _, splitters, passed = self._for_solving
+        left, values, right = singular.decomposed(weight.detach().cpu().flatten(0, 1))
+        values = (values.reshape(weight.shape[:3]) / passed).reshape(values.shape)
+        return uploaded(
+            self._controls_for(kernels.tile_phases(left, values, right, splitters)), weight.device
+        )
 
     @torch.no_grad()
     def solve_unitary(self, unitaries: Tensor) -> Tensor:
@@ -155,8 +201,7 @@ class Meshes(Bank):
         found = kernels.unitary_phases(
             unitaries.cpu().flatten(0, 1).resolve_conj().numpy(), self.splitters[:, :ports].numpy()
         )
-        phases = torch.from_numpy(found).to(self.offset.dtype).unflatten(0, unitaries.shape[:2])
-        controls = self.controls_for(pad(phases, (0, 0, 0, ports + 2)))
+        controls = self._controls_for(np.pad(found, ((0, 0), (0, ports + 2), (0, 0))))
         controls[..., ports + 1 :, :] = 0
         return controls
 

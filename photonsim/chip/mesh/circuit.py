@@ -1,4 +1,4 @@
-"""The optics of a mesh in plain torch, differentiable in every argument. It defines what `kernels` must do.
+"""The optics of a mesh in plain torch, differentiable in every argument. It defines what `fields` must do.
 
 A splitter of error α is B(α) = [[cos(π/4 + α), i·sin(π/4 + α)], [i·sin(π/4 + α), cos(π/4 + α)]], and an
 interferometer is B(β) · diag(e^{iθ}, 1) · B(α) · diag(e^{iφ}, 1). `spec` has the layout. A splitter's error

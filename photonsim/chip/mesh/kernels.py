@@ -1,4 +1,4 @@
-"""Meshes fused for the CPU: from matrices to phases, and back. `circuit` says what a mesh does.
+"""Meshes fused for the CPU: from matrices to phases, and on to controls. `circuit` says what a mesh does.
 
 A matrix is cut into 2×2 gates as by Clements et al., "Optimal design for universal multiport
 interferometers". Each gate is then set on its own imperfect splitters, and the phases that this leaves are
@@ -6,15 +6,16 @@ handed on to the next column, as by Bandyopadhyay, Hamerly and Englund, "Hardwar
 programmable photonics". Arrays are float64, and tile t runs on core t % cores.
 """
 
-import cmath
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from photonsim.kernels import jit, threads
 from photonsim.kernels.shares import shared_kernel
+from photonsim.kernels.simd import inlined
 
 Array = NDArray[Any]
 _TINY = 1e-24  # a power that is nothing but rounding error
@@ -31,7 +32,7 @@ def _direction(z: complex) -> complex:
     return z * (1 / math.sqrt(power)) if power > _TINY**2 else 1 + 0j
 
 
-@jit.helper()
+@inlined
 def _cut(u: Array, bar: Array, cross: Array) -> None:
     """Gates [[bar, cross], [−cross*, bar*]], by column and upper waveguide, and then the diagonal of `u`
     give the matrix that `u` held. A real matrix has real gates."""
@@ -98,11 +99,17 @@ def _reachable(
     return half * half, bar, cross
 
 
-@jit.helper()
-def _set_mesh(u: Array, splitters: Array, real: bool, phases: Array) -> None:
-    """The N + 1 columns of phases for the unitary `u`, which is lost."""
-    n = len(u)
-    bars, crosses, owed = np.empty_like(u), np.empty_like(u), np.ones(n, np.complex128)
+@inlined
+def _note(turned: Array, column: int, k: int, phasor: complex) -> None:
+    turned[0, column, k], turned[1, column, k] = phasor.real, phasor.imag
+
+
+@inlined
+def _set_mesh(u: Array, splitters: Array, real: bool, room: tuple[Array, ...], turned: Array) -> None:
+    """The N + 1 columns of phases for the unitary `u`, which is lost. Each is noted as e^{i·phase}."""
+    n, (bars, crosses, owed) = len(u), room
+    for k in range(n):
+        owed[k] = 1
     _cut(u, bars, crosses)
     for column in range(n):
         for k in range(column % 2, n - 1, 2):
@@ -115,111 +122,112 @@ def _set_mesh(u: Array, splitters: Array, real: bool, phases: Array) -> None:
             before = _direction(r00 * np.conj(r01))
             owed[k] = _direction(r00 * np.conj(before) + r01)
             owed[k + 1] = _direction(r10 * np.conj(before) + r11)
-            phases[column, k], phases[column, k + 1] = cmath.phase(before), cmath.phase(arm)
+            _note(turned, column, k, before)
+            _note(turned, column, k + 1, arm)
     for k in range(n):
-        phases[n, k] = cmath.phase(owed[k] * u[k, k])
+        _note(turned, n, k, owed[k] * u[k, k])
 
 
 @shared_kernel
-def _set_unitaries(share: int, shares: int, unitaries: Array, splitters: Array, phases: Array) -> None:
-    for t in range(len(phases) * share // shares, len(phases) * (share + 1) // shares):
-        _set_mesh(unitaries[t].copy(), splitters[t % len(splitters)], False, phases[t])
+def _set_unitaries(share: int, shares: int, unitaries: Array, splitters: Array, turned: Array) -> None:
+    count, n, _ = unitaries.shape
+    room = np.empty((n, n), np.complex128), np.empty((n, n), np.complex128), np.empty(n, np.complex128)
+    for t in range(count * share // shares, count * (share + 1) // shares):
+        _set_mesh(unitaries[t].copy(), splitters[t % len(splitters)], False, room, turned[:, t])
 
 
 @shared_kernel
-def _set_tiles(share: int, shares: int, factors: tuple[Array, ...], splitters: Array, phases: Array) -> None:
-    (left, values, right), n = factors, phases.shape[-1]
-    for t in range(len(phases) * share // shares, len(phases) * (share + 1) // shares):
+def _set_tiles(share: int, shares: int, factors: tuple[Array, ...], splitters: Array, turned: Array) -> None:
+    left, values, right = factors
+    count, n = values.shape
+    room, u = (np.empty((n, n)), np.empty((n, n)), np.empty(n, np.complex128)), np.empty((2, n, n))
+    for t in range(count * share // shares, count * (share + 1) // shares):
         own = splitters[t % len(splitters)]
-        _set_mesh(right[t].copy(), own, True, phases[t])
-        _set_mesh(left[t].copy(), own[n + 2 :], True, phases[t, n + 2 :])
+        for k in range(n):  # with signs by a rule, a small change of the weights is mostly one of the phases
+            total = 0.0
+            for m in range(n):
+                total += right[t, k, m]
+            sign = -1.0 if total < 0 else 1.0
+            for m in range(n):
+                u[0, k, m], u[1, m, k] = sign * right[t, k, m], sign * left[t, k, m]
+        for mesh in range(2):
+            first = mesh * (n + 2)
+            _set_mesh(u[mesh], own[first:], True, room, turned[:, t, first:])
         for k in range(n):
             passed = min(values[t, k], 1.0)
             arm, aim, _ = _reachable(
                 passed + 0j, math.sqrt(1 - passed**2) + 0j, own[n, k], own[n + 1, k], True
             )
-            phases[t, n, k] += cmath.phase(aim * np.conj(_entries(own[n, k], own[n + 1, k], arm)[0]))
-            phases[t, n + 1, k] = cmath.phase(arm)
+            lacking = _direction(aim * np.conj(_entries(own[n, k], own[n + 1, k], arm)[0]))
+            _note(turned[:, t], n, k, complex(turned[0, t, n, k], turned[1, t, n, k]) * lacking)
+            _note(turned[:, t], n + 1, k, arm)
 
 
-@jit.helper()
-def _scale(re: Array, im: Array, factor: complex) -> None:
-    for m in range(len(re)):
-        field = complex(re[m], im[m]) * factor
-        re[m], im[m] = field.real, field.imag
+class Heaters(NamedTuple):
+    """Each array has the shape (cores, places)."""
 
-
-@jit.helper()
-def _through_mesh(re: Array, im: Array, phases: Array, splitters: Array, amplitudes: Array) -> None:
-    n = len(re)
-    for column in range(n):
-        for k in (0, n - 1):
-            if (k + column) % 2 != (k > 0):  # it meets no other
-                _scale(re[k], im[k], amplitudes[column, k] + 0j)
-        for k in range(column % 2, n - 1, 2):
-            arm = cmath.rect(1.0, phases[column, k + 1])
-            m00, m01, m10, m11 = _entries(splitters[column, k], splitters[column, k + 1], arm)
-            upper, lower = cmath.rect(amplitudes[column, k], phases[column, k]), amplitudes[column, k + 1]
-            m00, m01, m10, m11 = m00 * upper, m01 * lower, m10 * upper, m11 * lower
-            for m in range(n):
-                x, y = complex(re[k, m], im[k, m]), complex(re[k + 1, m], im[k + 1, m])
-                x, y = m00 * x + m01 * y, m10 * x + m11 * y
-                re[k, m], im[k, m], re[k + 1, m], im[k + 1, m] = x.real, x.imag, y.real, y.imag
-    for k in range(n):
-        _scale(re[k], im[k], cmath.rect(1.0, phases[n, k]))
+    reach: Array  # 0 where there is no heater
+    left: Array  # the share that a place takes on of its neighbour on that side
+    right: Array
+    least: float  # phase that any aims for
+    rounds: int  # in which the neighbours' heat is taken out
+    steps: float  # of the DAC; 0 for a perfect one
 
 
 @shared_kernel
-def _through_tiles(share: int, shares: int, phases: Array, devices: tuple[Array, Array], out: Array) -> None:
-    n = phases.shape[-1]
-    for t in range(len(phases) * share // shares, len(phases) * (share + 1) // shares):
-        core, re, im = t % len(devices[0]), np.eye(n), np.zeros((n, n))
-        splitters, amplitudes = devices[0][core], devices[1][core]
-        _through_mesh(re, im, phases[t], splitters, amplitudes)
-        for k in range(n):
-            passed = _entries(splitters[n, k], splitters[n + 1, k], cmath.rect(1.0, phases[t, n + 1, k]))[0]
-            _scale(re[k], im[k], passed * amplitudes[n, k])
-        _through_mesh(re, im, phases[t, n + 2 :], splitters[n + 2 :], amplitudes[n + 1 :])
-        for k in range(n):
-            for m in range(n):
-                out[t, k, m] = complex(re[k, m], im[k, m])
+def _drive(share: int, shares: int, phases: Array, unheated: Array, heaters: Heaters) -> None:
+    """From phases to controls, in place."""
+    count, places = phases.shape
+    own, wanted, steps = np.zeros(places + 2), np.empty(places), heaters.steps
+    for t in range(count * share // shares, count * (share + 1) // shares):
+        core, out = t % len(unheated), phases[t]
+        reach, left, right, offset = (
+            heaters.reach[core],
+            heaters.left[core],
+            heaters.right[core],
+            unheated[core],
+        )
+        for k in range(places):
+            phase = out[k] - offset[k]
+            phase -= np.floor((phase - heaters.least) * (0.5 / math.pi)) * (2 * math.pi)
+            out[k] = wanted[k] = phase if reach[k] > 0 else 0.0
+        for _ in range(heaters.rounds):
+            for k in range(places):
+                own[k + 1] = out[k]
+            for k in range(places):
+                out[k] = min(max(wanted[k] - left[k] * own[k] - right[k] * own[k + 2], 0.0), reach[k])
+        for k in range(places):
+            control = math.sqrt(min(out[k] / max(reach[k], _TINY), 1.0))
+            out[k] = np.rint(control * steps) / steps if steps else control
 
 
-def _splitters(errors: Array) -> Array:
+def splitter_phasors(errors: Array) -> Array:
+    """Each splitter as the kernels take it."""
     return np.asarray(np.exp(1j * (math.pi / 4 + errors.astype(np.float64))))
 
 
-def _floats(values: Array) -> Array:
-    return np.ascontiguousarray(values, np.float64)
-
-
-def _threads(count: int, ports: int) -> int:
-    return min(threads.threads_for(count * ports**2 * (500 + 8 * ports)), max(count, 1))
+def _phases(kernel: Any, given: object, splitters: Array, shape: tuple[int, int, int]) -> Array:
+    (count, _, ports), turned = shape, np.zeros((2, *shape))
+    shares = min(threads.threads_for(count * ports**2 * (200 + 2 * ports)), max(count, 1))
+    threads.run(kernel, shares, given, splitters, turned)
+    cosines, sines = torch.from_numpy(turned)
+    return torch.atan2(sines, cosines).numpy()
 
 
 def unitary_phases(unitaries: Array, splitters: Array) -> Array:
     """(count, N + 1, N) for unitaries (count, N, N), on meshes with the splitters' errors (cores, N, N)."""
-    count, ports, _ = unitaries.shape
-    phases = np.zeros((count, ports + 1, ports))
-    given = np.ascontiguousarray(unitaries, np.complex128), _splitters(splitters)
-    threads.run(_set_unitaries, _threads(count, ports), *given, phases)
-    return phases
+    (count, ports, _), given = unitaries.shape, np.ascontiguousarray(unitaries, np.complex128)
+    return _phases(_set_unitaries, given, splitter_phasors(splitters), (count, ports + 1, ports))
 
 
-def tile_phases(left: Array, values: Array, right: Array, splitters: Array) -> Array:
-    """(count, 2N + 3, N) for the real tiles left · diag(values) · right. Values above 1 are clipped."""
+def tile_phases(left: Array, values: Array, right: Array, phasors: Array) -> Array:
+    """(count, 2N + 3, N) for the real tiles leftᵀ · diag(values) · right. Values above 1 are clipped."""
     count, ports = values.shape
-    phases, factors = np.zeros((count, 2 * ports + 3, ports)), tuple(map(_floats, (left, values, right)))
-    threads.run(_set_tiles, _threads(count, ports), factors, _splitters(splitters), phases)
-    return phases
+    return _phases(_set_tiles, (left, values, right), phasors, (count, 2 * ports + 3, ports))
 
 
-def tile_fields(phases: Array, splitters: Array, amplitudes: Array) -> Array:
-    """`circuit.tile` for phases (count, 2N + 3, N)."""
-    count, _, ports = phases.shape
-    out, devices = (
-        np.empty((count, ports, ports), np.complex128),
-        (_splitters(splitters), _floats(amplitudes)),
-    )
-    threads.run(_through_tiles, _threads(count, ports), _floats(phases), devices, out)
-    return out
+def controls_for(phases: Array, unheated: Array, heaters: Heaters) -> Array:
+    """The DAC's nearest settings, for these phases but for whole turns. The phases are lost."""
+    flat = phases.reshape(-1, unheated.shape[1])
+    threads.run(_drive, threads.threads_for(20 * flat.size), flat, unheated, heaters)
+    return flat.reshape(phases.shape)
