@@ -6,6 +6,7 @@
 import math
 
 import numpy as np
+import torch
 from numpy.polynomial import Chebyshev, Polynomial
 from torch import Tensor
 
@@ -80,6 +81,10 @@ def _gradient(
         store_some(out, at, load_some(grad, at, last - at) * slope, last - at)
 
 
+def _empty_like(u: Tensor) -> Tensor:
+    return torch.empty_like(u, memory_format=torch.contiguous_format)
+
+
 class FusedSine:
     """Modulators with a V_π and a null for each neuron, under a driver that keeps within `limits`."""
 
@@ -89,7 +94,7 @@ class FusedSine:
 
     def light(self, u: Tensor, dim: int, readout: Readout | None, key: int) -> Tensor:
         """The first axis is that of the samples, and `dim` that of the neurons, unless one serves all."""
-        given, out = u.numpy(), u.new_empty(u.shape)
+        given, out = u.numpy(), _empty_like(u)
         each, places = given.size // len(given), given.shape[dim:][1:]
         threads.bound(_light, threads.threads_for(_WORK * given.size))(
             given.ravel(), out.numpy().ravel(),
@@ -100,7 +105,7 @@ class FusedSine:
 
     def gradient(self, u: Tensor, grad: Tensor, floor: float) -> Tensor:
         """`grad` times the slope of a modulator whose V_π is 1, and which has this `floor`."""
-        out = u.new_empty(u.shape)
+        out = _empty_like(u)
         arrays = u.numpy().ravel(), grad.numpy().ravel(), out.numpy().ravel()
         threads.bound(_gradient, threads.threads_for(_WORK * len(arrays[0])))(*arrays, self._limits, floor)
         return out

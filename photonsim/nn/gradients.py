@@ -85,7 +85,7 @@ def through_hardware(
     shape, dtype = output_form(x, weight, bias, geometry)
     with _without_autocast(x):
         output, program = layer.run(geometry.windows(x), weight, bias, *modes)
-    output.resize_(shape)  # a view would refuse an in-place activation
+    output.resize_(*shape)  # a view would refuse an in-place activation
     return output if dtype == output.dtype else output.to(dtype), program
 
 

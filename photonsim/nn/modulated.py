@@ -64,8 +64,9 @@ class _Row(NamedTuple):
         return light
 
     def light(self, u: Tensor, reading: _Reading) -> Tensor:
+        """With autograd off."""
         if self.fused and not reading.detector and u.dtype == torch.float32:
-            return self.fused.light(u.detach(), self.dim, reading.readout, reading.key)
+            return self.fused.light(u, self.dim, reading.readout, reading.key)
         return reading(lambda drive: self.real.transmission(driven(drive, *self.driver)), u.detach())
 
 
@@ -150,7 +151,7 @@ class _Modulated(torch.autograd.Function):
         (u,), row = ctx.saved_tensors, ctx.row
         believed, twice = row.believed, torch.is_grad_enabled()
         if row.fused and believed.curve is None and not twice and u.dtype == grad.dtype == torch.float32:
-            return row.fused.gradient(u.detach(), grad.detach(), row.believed_floor), None
+            return row.fused.gradient(u, grad, row.believed_floor), None
 
         def through(part: slice) -> Tensor:
             voltage = driven(u[part], *row.driver)
