@@ -139,6 +139,10 @@ class Datasheet(Spec):
         chip = validate(cls, merged(fields, overrides or {}), source)
         return chip._noting(fields["name"], dotted(overrides or {}))
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """It is frozen, so a copy of a compiled model can share it."""
+        return self.__copy__() if memo is None else self
+
     @staticmethod
     def presets() -> list[str]:
         """The names of the chips that come with photonsim."""

@@ -30,7 +30,7 @@ class Windows(NamedTuple):
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return len(self.source) * len(self.places)
+        return self.source.shape[0] * self.places.shape[0]
 
     def vectors(self, chosen: Tensor, taps: Tensor) -> Tensor:
         """The vectors with these flat numbers, at some of the taps: shape (len(chosen), *taps.shape)."""
