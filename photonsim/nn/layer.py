@@ -157,17 +157,18 @@ class PhotonicLayer:
     ) -> tuple[Tensor, Program]:
         """The output as (samples, outputs, places), and the program that gave it."""
         state, summed = self._state, checksum(self.name, weight, not with_gradients)
-        weights = matrices(weight, windows.taps.shape[0])
+
+        def fit(recent_peak: float = 0.0) -> None:
+            self.fit(Observed.of(windows), matrices(weight, windows.taps.shape[0]), recent_peak)
+
         if state.encoding is None:  # a branch that the inputs given to `compile` never took
-            self.fit(Observed.of(windows), weights)
+            fit()
         fingerprint, extremes = self._inspect(windows, summed, training)
         changed = state.fingerprint not in (None, fingerprint)
         if learning := training and (with_gradients or changed):
-            state.follow(
-                extremes, changed, lambda peak: self.fit(Observed.of(windows), weights, peak), weights.device
-            )
+            state.follow(extremes, changed, fit, weight.device)
         encoding = self._for_this_call(extremes, training)
-        program = self._programmed(weights, fingerprint, encoding, windows.count, training, with_gradients)
+        program = self._programmed(weight, fingerprint, encoding, windows, training, with_gradients)
         program.training = training
         key = call_key(self.seed, self.name, self._tally.calls)
         reading, work = self._sender.send(
@@ -203,27 +204,20 @@ class PhotonicLayer:
         return encoding.holding(extremes) if training else encoding
 
     def _programmed(
-        self,
-        weights: Tensor,
-        fingerprint: int,
-        encoding: Encoding,
-        vectors: int,
-        training: bool,
+        self, weight: Tensor, fingerprint: int, encoding: Encoding, windows: Windows, training: bool,
         with_gradients: bool,
-    ) -> Program:
+    ) -> Program:  # fmt: skip
         state, program, hardware, key = self._state, self.program, self.hardware, encoding.control_key
-        stale, keeps_controls = (
-            state.fingerprint != fingerprint or state.solved_for != key,
-            training or with_gradients,
-        )
-        if program is not None and not stale and program.scales.rows.device == weights.device:
+        stale = state.fingerprint != fingerprint or state.solved_for != key
+        keeps_controls, vectors = training or with_gradients, windows.count
+        if program is not None and not stale and program.scales.rows.device == weight.device:
             if program.controls is not None or not (
                 keeps_controls or hardware.needs_controls(vectors, program)
             ):
                 self._controls = program.controls if training else self._controls
                 return program
             keeps_controls = True  # they were missed once, for a gradient or as the die drifted
-        changed = stale and state.fingerprint is not None
+        weights, changed = matrices(weight, windows.taps.shape[0]), stale and state.fingerprint is not None
         self.program, same_tiles = None, state.solved_for == key and state.fingerprint is not None
         if program is not None and same_tiles and program.follows(weights):
             state.fingerprint = None  # an interrupted update leaves controls that suit no weights
