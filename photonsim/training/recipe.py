@@ -20,12 +20,10 @@ _RATE = TypeAdapter[float](Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=Fa
 
 @functools.cache
 def _bare(kind: type[torch.optim.Optimizer]) -> type[torch.optim.Optimizer]:
-    """Without the wrappers for torch's compiler and profiler. They import the compiler, which takes a second,
-    and for a small network they are a third of the optimizer's step."""
+    """Without the wrappers for torch's compiler. They import it, which takes each process a second."""
     names = "add_param_group", "state_dict", "load_state_dict", "zero_grad", "step"
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
     methods["step"] = torch.no_grad()(methods["step"])
-    methods["step"].hooked = True
     return type(kind.__name__, (kind,), methods)
 
 
@@ -114,7 +112,7 @@ class Recipe(Spec):
 
         Args:
             parameters: those that it trains.
-            bare: makes a built-in one quicker, but hides it from torch's hooks, profiler and compiler.
+            bare: makes a built-in one start sooner, but unfit for `torch.compile`.
         """
         options: dict[str, Any] = {"lr": self.learning_rate_at(0)}
         options |= {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
