@@ -128,11 +128,10 @@ def _probed(
             output = main_output(tap.run(sim, *args, **kwargs))
         dials = list(tap.dials.values())
         for _ in range(PROBES if dials else 0):
-            weights = probe(output.detach(), generator).to(output)
+            # As one number: given a tensor of weights, torch would import sympy, which takes long.
+            probed = (output * probe(output.detach(), generator).to(output)).sum()
             try:
-                slopes = torch.autograd.grad(
-                    output, dials, weights, retain_graph=True, materialize_grads=True
-                )
+                slopes = torch.autograd.grad(probed, dials, retain_graph=True, materialize_grads=True)
             except RuntimeError:  # as under a no_grad of the model's own
                 return False
             for name, slope in zip(tap.dials, slopes, strict=True):
