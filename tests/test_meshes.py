@@ -12,7 +12,7 @@ from scipy.stats import unitary_group
 
 import photonsim as ps
 from photonsim.chip import layers
-from photonsim.chip.banks import Circumstances
+from photonsim.chip.banks import Circumstances, Results
 from photonsim.chip.budget import bits, typical_weights
 from photonsim.chip.expected import rms
 from photonsim.chip.link import Link
@@ -70,12 +70,9 @@ def test_the_kernel_equals_plain_torch_and_is_passive(ports):
     controls, used = die.bank(controls).quantized(controls), torch.randint(1, ports + 1, (2, 3))
 
     def responses(controls):
-        use = Circumstances(controls[:1], None, 1.1, used, 0.7)
-        return [
-            *die.respond(controls),
-            *die.in_use(controls),
-            *layers.respond(lambda: die, controls[1:], use),
-        ]
+        out = Results(controls.new_empty(2, 3, ports, ports), *controls.new_empty(2, 2, 3, ports))
+        layers.respond(lambda: die, controls[1:], out, Circumstances(controls[:1], None, used, 1.1, 0.7))
+        return [*die.respond(controls), *die.in_use(controls), *out[:3]]
 
     for fused, exact in zip(responses(controls.float()), responses(controls), strict=True):
         assert (fused - exact).abs().max() < 3e-5 * exact.abs().max()

@@ -12,7 +12,7 @@ from torch import nn
 
 import photonsim as ps
 from photonsim.chip import layers
-from photonsim.chip.banks import Circumstances
+from photonsim.chip.banks import Circumstances, Results
 from photonsim.kernels import blockwise, reductions, threads
 from photonsim.network.interception import runtime_of
 from photonsim.nn.encoding import BlockScaled, Ranges, Static
@@ -82,14 +82,29 @@ def test_a_fused_ring_bank_equals_torch(changes, monkeypatch):
     )
 
     def responses():
-        unsettled = (Circumstances(cold[:1], x, 1.1, used[1:]) for x in (light, None))
-        return [
-            layers.respond(lambda: die, cold[1:], use) for use in (Circumstances(used=used[1:]), *unsettled)
-        ]
+        for before, lit in (None, None), (cold[:1], light), (cold[:1], None):
+            out = Results(torch.empty_like(cold[1:]), *torch.empty(2, 44, *shape[1:3]))
+            layers.respond(lambda: die, cold[1:], out, Circumstances(before, lit, used[1:], 1.1, 0.7))
+            yield out[:3]
 
-    fused = responses()
+    fused = [*responses()]
     monkeypatch.setattr(threads, "takes", lambda *_: False)
-    torch.testing.assert_close(fused, responses(), atol=2e-4, rtol=0)
+    torch.testing.assert_close(fused, [*responses()], atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_the_rows_of_fused_cells_equal_torchs(spread, monkeypatch):
+    die = CHIP.override({"cores": 3, "bank.outputs": 5, "laser.power_spread": spread}).fabricate(1)
+    controls, used = 2 * torch.rand(9, 3, 5, 16) - 1, torch.randint(1, 17, (9, 3))
+
+    def rows():
+        out = Results(None, *torch.empty(2, 9, 3, 5))
+        layers.respond(lambda: die, controls, out, Circumstances(None, None, used, 1.1, 0.7))
+        return out[1:3]
+
+    fused = rows()
+    monkeypatch.setattr(threads, "takes", lambda *_: False)
+    torch.testing.assert_close(fused, rows())
 
 
 @pytest.mark.parametrize("size", [1, 31, 32, 100])
@@ -131,6 +146,24 @@ def test_threads_change_no_control(kind):
     assert torch.equal(one.controls, two.controls)
     assert torch.equal(one.scales.sums, two.scales.sums)
     assert torch.equal(believed, two.believed)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"), [("mrr4", {"cores": 3, "bank.outputs": 5}), ("mrr16", {}), ("mzi8", {"cores": 3})]
+)
+def test_threads_change_no_control_of_heaters(preset, changes):
+    die, matrices = ps.Chip.load(preset, changes).fabricate(0), torch.randn(1, 203, 300)
+
+    def parts():
+        program = programmed(matrices, 0.8, die, "by tile")
+        moved = Program.of(
+            matrices * 1.01 + 0.01, program.encoding, die.twin(), program.tiling, program.controls, True, True
+        )
+        return program.controls, program.scales.sums, moved.controls, moved.applied_by(die)
+
+    one = parts()
+    torch.set_num_threads(2)
+    assert all(map(torch.equal, one, parts()))
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photonsim.chip.banks import Bank, Circumstances, Surroundings
+from photonsim.chip.banks import Bank, Circumstances, Results, Surroundings
 from photonsim.chip.die import Die
 from photonsim.kernels import replay
-from photonsim.kernels.blockwise import blockwise
-from photonsim.kernels.reductions import reference_row_sums
+from photonsim.kernels.blockwise import blockwise, pieces
 
 _SETTLED = Circumstances()
 
@@ -46,40 +45,29 @@ def solve_in_place(twin: Die, tiles: Tensor, start: Tensor | None, notes: Any = 
     return controls
 
 
-def respond(
-    die: Callable[[], Die], controls: Tensor, use: Circumstances = _SETTLED, out: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
-    """The weights of `Die.respond` or of `Die.in_use`. In a replay, the die may have drifted.
-
-    With `use.used` come the means of the rows' totals. The weights may take the memory of `out`.
-    """
-    now, (before, light, gain, used, of_totals, _) = die(), use
+def respond(die: Callable[[], Die], controls: Tensor, out: Results, use: Circumstances = _SETTLED) -> None:
+    """Fill `out` from `Die.respond`, or from `Die.in_use`. In a replay, the die may have drifted."""
+    now, (before, light, used, gain, of_totals) = die(), use
     surroundings = Surroundings(now.row_gain(controls), lambda: die().warming_k, now.remainder)
-    if (bank := _fusing(now, controls)) and (
-        found := bank.respond_in_one_pass(controls, surroundings, use, out)
-    ):
-        return found
+    if (bank := _fusing(now, controls)) and bank.respond_in_one_pass(controls, surroundings, use, out):
+        return
 
-    def in_pieces() -> tuple[Tensor, ...]:
-        totals = []
+    def fill(part: slice) -> None:
+        if before is None and light is None:
+            weight, total = die().respond(controls[part])
+        else:
+            first = controls[:1] if before is None else before
+            turns = controls[part.start - 1 : part.stop] if part.start else torch.cat([first, controls[part]])
+            weight, total = die().in_use(turns, None if light is None else light[part])
+        if out.weights is not None:
+            torch.mul(weight, gain, out=out.weights[part])
+        if used is not None:
+            count = used[part, :, None]
+            lit = torch.arange(weight.shape[-1], device=weight.device) < count[..., None]
+            if out.sums is not None:
+                out.sums[part] = (weight * lit).sum(-1) * gain
+            if out.totals is not None and total is not None:
+                out.totals[part] = (total * lit).sum(-1) * (gain * of_totals) / count
 
-        def piece(part: slice) -> Tensor:
-            if before is None and light is None:
-                weight, total = die().respond(controls[part])
-            else:
-                first = controls[:1] if before is None else before
-                turns = (
-                    controls[part.start - 1 : part.stop] if part.start else torch.cat([first, controls[part]])
-                )
-                weight, total = die().in_use(turns, None if light is None else light[part])
-            if used is not None and total is not None:
-                totals.append(reference_row_sums(total.expand_as(weight), used[part]))
-            return weight if gain == 1 else weight * gain
-
-        weights = blockwise(piece, controls)
-        if used is None:
-            return (weights,)
-        return weights, torch.cat(totals) * (gain * of_totals / used[..., None].to(weights.dtype))
-
-    weights, *means = replay.derived(in_pieces)
-    return weights, means[0] if means else None
+    for part in pieces(controls):
+        replay.repeated(fill, part)

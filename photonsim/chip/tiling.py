@@ -74,6 +74,10 @@ class Tiling:
             matrices.new_empty(shape) if math.prod(shape) == matrices.numel() else matrices.new_zeros(shape)
         )
 
+    def room(self, like: Tensor) -> Tensor:
+        """For the tiles of as many turns as `like` has."""
+        return like.new_empty(len(like), self.cores, self.height, self.width)
+
     def cut(self, matrices: Tensor, gain: Tensor | None = None) -> Tensor:
         """(groups, outputs, inputs), times a gain for each row, as (turns, cores, height, width).
 

@@ -9,19 +9,12 @@ _CPU_PIECE = 1 << 17  # elements, for each thread
 _GPU_PIECE = 1 << 23  # only to bound the memory of temporaries
 
 
-def pieces(tensor: Tensor, temporaries: int = 1) -> list[slice]:
+def pieces(tensor: Tensor, temporaries: float = 1) -> list[slice]:
     """Slices of the first axis. The more `temporaries` of its size a piece needs, the smaller it is."""
     size = _CPU_PIECE * torch.get_num_threads() if tensor.is_cpu else _GPU_PIECE
     count = tensor.shape[0]
-    step = max(1, size * count // max(1, tensor.numel() * temporaries))
+    step = max(1, int(size / temporaries) * count // max(1, tensor.numel()))
     return [slice(start, start + step) for start in range(0, count, step)]
-
-
-def with_scratch(like: Tensor, count: int) -> list[tuple[slice, list[Tensor]]]:
-    """Each piece of `like`, with so many tensors of its shape. All pieces share their memory."""
-    parts = pieces(like)
-    memory = like.new_empty(count, *like[parts[0]].shape)
-    return [(part, list(memory[:, : len(like[part])])) for part in parts]
 
 
 def blockwise(function: Callable[[slice], Tensor], like: Tensor, overwrite: bool = False) -> Tensor:

@@ -12,7 +12,20 @@ from torch import Tensor
 from photonsim.kernels import replay, simd
 from photonsim.kernels.reductions import fetch_ahead
 from photonsim.kernels.shares import shared_kernel
-from photonsim.kernels.simd import LANES, Floats, Vec, fma, inlined, load, load_some, store, store_some
+from photonsim.kernels.simd import (
+    LANES,
+    Floats,
+    Ints,
+    Vec,
+    floats,
+    fma,
+    inlined,
+    item,
+    load,
+    load_some,
+    store,
+    store_some,
+)
 
 _GAIN, _OFFSET, _LEFT, _RIGHT, _SCALE = range(5)
 
@@ -30,39 +43,80 @@ def _leak(own: Floats, figures: Floats, core: int, i: int) -> Vec:
     return fma(_figure(figures, _LEFT, core, i), load(own, LANES + i - 1), from_right)
 
 
+@inlined
+def _solve_tile(
+    weights: Floats, out: Floats, figures: Floats, tile: int, rounds: int, steps: float,
+    room: tuple[Floats, ...]
+) -> None:  # fmt: skip
+    (_, cores, cells), (wanted, own, better), shift = weights.shape, room, steps % 1
+    core, first = tile % cores, tile * cells
+    for i in range(0, cells, LANES):
+        weight = load_some(weights, first + i, cells - i) * _figure(figures, _SCALE, core, i)
+        fetch_ahead(weights, first + i)
+        store(wanted, i, weight)
+        store(own, LANES + i, weight)
+    for _ in range(rounds - 1):
+        for i in range(0, cells, LANES):
+            store(better, LANES + i, load(wanted, i) - _leak(own, figures, core, i))
+        own, better = better, own
+    for i in range(0, cells, LANES):
+        control = load(wanted, i) - _leak(own, figures, core, i) - _figure(figures, _OFFSET, core, i)
+        control = simd.minimum(1.0, simd.maximum(-1.0, control * _figure(figures, _GAIN, core, i)))
+        if steps:
+            control = (simd.rint(control * steps - shift) + shift) * (1 / steps)
+        store_some(out, first + i, control, cells - i)
+
+
 @shared_kernel
 def _solve(
     share: int, shares: int, weights: Floats, out: Floats, figures: Floats, rounds: int, steps: float
 ) -> None:
     """The gain and the scale are given as their inverses."""
-    (turns, cores, cells), shift = weights.shape, steps % 1
-    vectors = cells // LANES + 3
-    wanted, own, better = simd.workspace(vectors), simd.workspace(vectors), simd.workspace(vectors)
-    for turn in range(turns * share // shares, turns * (share + 1) // shares):
-        for core in range(cores):
-            first = (turn * cores + core) * cells
-            for i in range(0, cells, LANES):
-                weight = load_some(weights, first + i, cells - i) * _figure(figures, _SCALE, core, i)
-                fetch_ahead(weights, first + i)
-                store(wanted, i, weight)
-                store(own, LANES + i, weight)
-            for _ in range(rounds):
-                for i in range(0, cells, LANES):
-                    store(better, i, load(wanted, i) - _leak(own, figures, core, i))
-                for i in range(0, cells, LANES):
-                    store(own, LANES + i, load(better, i))
-            for i in range(0, cells, LANES):
-                control = load(own, LANES + i) - _figure(figures, _OFFSET, core, i)
-                control = simd.minimum(1.0, simd.maximum(-1.0, control * _figure(figures, _GAIN, core, i)))
-                if steps:
-                    control = (simd.rint(control * steps - shift) + shift) * (1 / steps)
-                store_some(out, first + i, control, cells - i)
+    tiles, vectors = len(weights) * weights.shape[1], weights.shape[2] // LANES + 3
+    room = simd.workspace(vectors), simd.workspace(vectors), simd.workspace(vectors)
+    for tile in range(tiles * share // shares, tiles * (share + 1) // shares):
+        _solve_tile(weights, out, figures, tile, rounds, steps, room)
+
+
+@inlined
+def _add_rows(sums: Floats, at: int, cells: Floats, shape: tuple[int, int, int], scratch: Floats) -> None:
+    """The sums of the first cells in each row of a tile. Its `shape` is its height, its width, and how many.
+
+    `scratch` holds LANES vectors.
+    """
+    height, width, used = shape
+    for top in range(0, height, LANES):
+        left = rows = min(LANES, height - top)
+        lanes = LANES  # that each row has
+        if used == width and LANES % width == 0:  # several rows fill a vector as they lie
+            lanes, left = width, -(-rows * width // LANES)
+            for at_row in range(0, left * LANES, LANES):
+                store(scratch, at_row, load_some(cells, top * width + at_row, rows * width - at_row))
+        else:
+            for row in range(rows):
+                start, part = (top + row) * width, floats(0.0)
+                for k in range(0, used, LANES):
+                    part = part + load_some(cells, start + k, used - k)
+                store(scratch, row * LANES, part)
+        while lanes > 1:
+            lanes, left = lanes // 2, (left + 1) // 2
+            for i in range(0, left * LANES, LANES):
+                store(scratch, i, simd.fold(load(scratch, 2 * i), load(scratch, 2 * i + LANES)))
+        simd.store_some(sums, at + top, load(scratch, 0), rows)
 
 
 @shared_kernel
-def _respond(share: int, shares: int, controls: Floats, out: Floats, figures: Floats, drift: float) -> None:
+def _respond(
+    share: int, shares: int, controls: Floats, figures: Floats, out: Floats, used: Ints, sums: Floats,
+    height: int, drift: float,
+) -> None:  # fmt: skip
+    """Either of `out` and `sums` is empty if it is not wanted."""
     turns, cores, cells = controls.shape
-    own = simd.workspace(cells // LANES + 3)
+    own, tile, scratch = (
+        simd.workspace(cells // LANES + 3),
+        simd.workspace(cells // LANES + 1),
+        simd.workspace(LANES),
+    )
     for turn in range(turns * share // shares, turns * (share + 1) // shares):
         for core in range(cores):
             first = (turn * cores + core) * cells
@@ -72,9 +126,14 @@ def _respond(share: int, shares: int, controls: Floats, out: Floats, figures: Fl
             for i in range(0, cells, LANES):
                 weight = load(own, LANES + i) + _leak(own, figures, core, i)
                 weight = simd.minimum(1.0, simd.maximum(-1.0, weight)) * _figure(figures, _SCALE, core, i)
-                store_some(out, first + i, weight, cells - i)
+                store(tile, i, weight)
                 fetch_ahead(controls, first + i)
-                fetch_ahead(out, first + i)
+                if len(out):
+                    store_some(out, first + i, weight, cells - i)
+                    fetch_ahead(out, first + i)
+            if len(sums):
+                number = turn * cores + core
+                _add_rows(sums, number * height, tile, (height, cells // height, item(used, number)), scratch)
 
 
 class FusedCells:
@@ -93,13 +152,16 @@ class FusedCells:
         replay.launch(_solve, weights.numel(), *self._flat(weights, out), figures, rounds, float(steps))
 
     def respond(
-        self, controls: Tensor, out: Tensor, scale: Tensor | None, drift: Callable[[], float]
-    ) -> None:
-        arrays = *self._flat(controls, out), self._scaled(scale)
-        replay.launch(_respond, controls.numel(), *arrays, latest=lambda: float(drift()))
+        self, controls: Tensor, scale: Tensor | None, drift: Callable[[], float], out: Tensor | None,
+        used: Tensor | None = None, sums: Tensor | None = None,
+    ) -> None:  # fmt: skip
+        """Fill the weights, and each row's sum over the channels that its tile has `used`."""
+        optional = replay.flat_or_empty(out), replay.flat_or_empty(used, np.int64), replay.flat_or_empty(sums)
+        given = *self._flat(controls), self._scaled(scale), *optional, self._shape[1]
+        replay.launch(_respond, controls.numel(), *given, latest=lambda: float(drift()))
 
     def _scaled(self, scale: Tensor | None) -> Floats:
-        figures = self._figures.copy()
+        figures = simd.aligned(self._figures).reshape(self._figures.shape)
         figures[:, _SCALE, : self._cells] = (
             1 if scale is None else scale.expand(self._shape).flatten(1).numpy()
         )

@@ -63,6 +63,9 @@ def _mean_light(share: int, shares: int, job: Arrays, plan: Plan, chosen: Ints, 
             job.out[group * each + k] += sums[k] * (1 - floor) / len(chosen)
 
 
+_find_mean_light = threads.Launcher(_mean_light, 1)
+
+
 def mean_light(
     windows: Windows, scaling: Scaling, chosen: Tensor, width: int, floor: float, source: Callable[[], Tensor]
 ) -> Tensor:
@@ -78,8 +81,9 @@ def mean_light(
     )  # fmt: skip
     plan, of_blocks = with_blocks(plan, scaling.block)
     job = _NO_ARRAYS._replace(places=places, taps=taps, out=light.ravel(), **of_blocks)
-    run = threads.Launcher(_mean_light, 1)
-    replay.repeated(lambda: run(job._replace(source=source().numpy().ravel()), plan, vectors, float(floor)))
+    replay.repeated(
+        lambda: _find_mean_light(job._replace(source=source().numpy().ravel()), plan, vectors, float(floor))
+    )
     return torch.from_numpy(light)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photonsim.kernels import replay, simd, threads
+from photonsim.kernels import simd, threads
 from photonsim.kernels.shares import kernel_as_written
-from photonsim.kernels.simd import LANES, Floats, Ints, Vec, floats, inlined, item, load, load_some, store
+from photonsim.kernels.simd import LANES, Floats, Vec, inlined, load, load_some
 
 _S1, _S2, _S4, _S8, _S16 = map(simd.swapped, (1, 2, 4, 8, 16))
 
@@ -70,58 +70,3 @@ def extremes(rows: Tensor) -> tuple[Floats, Floats] | tuple[Tensor, Tensor]:
     found = np.empty(len(array), np.float32), np.empty(len(array), np.float32)
     threads.bound(_extremes, threads.threads_for(array.size))(array, *found)
     return found
-
-
-@inlined
-def add_rows(
-    sums: Floats, at: int, cells: Floats, first: int, shape: tuple[int, int, int], scratch: Floats
-) -> None:
-    """The sums of the first cells in each row of a tile. Its `shape` is its height, its width, and how many.
-
-    `scratch` holds LANES vectors.
-    """
-    height, width, used = shape
-    for top in range(0, height, LANES):
-        left = rows = min(LANES, height - top)
-        lanes = LANES  # that each row has
-        if used == width and LANES % width == 0:  # several rows fill a vector as they lie
-            lanes, left = width, -(-rows * width // LANES)
-            for at_row in range(0, left * LANES, LANES):
-                store(scratch, at_row, load_some(cells, first + top * width + at_row, rows * width - at_row))
-        else:
-            for row in range(rows):
-                start, part = first + (top + row) * width, floats(0.0)
-                for k in range(0, used, LANES):
-                    part = part + load_some(cells, start + k, used - k)
-                store(scratch, row * LANES, part)
-        while lanes > 1:
-            lanes, left = lanes // 2, (left + 1) // 2
-            for i in range(0, left * LANES, LANES):
-                store(scratch, i, simd.fold(load(scratch, 2 * i), load(scratch, 2 * i + LANES)))
-        simd.store_some(sums, at + top, load(scratch, 0), rows)
-
-
-@kernel_as_written
-def _row_sums(
-    share: int, shares: int, tiles: Floats, used: Ints, sums: Floats, height: int, width: int
-) -> None:
-    scratch = simd.workspace(LANES)
-    for tile in range(len(used) * share // shares, len(used) * (share + 1) // shares):
-        add_rows(
-            sums, tile * height, tiles, tile * height * width, (height, width, item(used, tile)), scratch
-        )
-
-
-def reference_row_sums(tiles: Tensor, used: Tensor) -> Tensor:
-    channels = torch.arange(tiles.shape[-1], device=tiles.device)
-    return (tiles * (channels < used[..., None, None])).sum(-1)
-
-
-def row_sums(tiles: Tensor, used: Tensor) -> Tensor:
-    """Over the first channels of each row. `used` says how many, for each tile: (turns, cores)."""
-    if not threads.takes(tiles):
-        return replay.derived(lambda: reference_row_sums(tiles, used))
-    sums = tiles.new_empty(tiles.shape[:-1])
-    arrays = replay.flat(tiles), replay.flat(used), replay.flat(sums)
-    replay.launch(_row_sums, tiles.numel(), *arrays, *tiles.shape[-2:])
-    return sums

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -108,3 +109,8 @@ def dense(tensor: Tensor) -> Tensor:
 def flat(tensor: Tensor) -> NDArray[Any]:
     """Its values for a kernel."""
     return dense(tensor).numpy().ravel()
+
+
+def flat_or_empty(tensor: Tensor | None, dtype: type = np.float32) -> NDArray[Any]:
+    """The same for an argument that a kernel can do without."""
+    return np.empty(0, dtype) if tensor is None else flat(tensor)

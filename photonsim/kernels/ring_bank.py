@@ -123,7 +123,8 @@ class _Responding(NamedTuple):
     light: Floats  # of each tile's channels
     used: Ints
     weights: Floats
-    means: Floats
+    sums: Floats  # of each row's weights
+    totals: Floats  # each row's mean
     notes: Floats  # of each strip: its detunings and its powers
     gain: Floats  # in strips
     spread: Floats
@@ -156,20 +157,23 @@ def _respond_turns(
         )
         fetch(strip.detuning, shifts, top, filled, strip, n)
         cascade(strip, row, tables)
-        used, total = load(own, top), floats(0.0)
+        used, sums, total = load(own, top), floats(0.0), floats(0.0)
         for i in range(n):
             through, drop = load(strip.through, i * LANES), load(strip.drop, i * LANES)
             gain, note = load(job.gain, row + i * tables.stride), 3 * (first * n + i * LANES)
-            store(strip.weight, i * LANES, (drop - through) * gain)
-            total = fma((drop + through) * gain, simd.greater(used, i), total)
+            weight, lit = (drop - through) * gain, simd.greater(used, i)
+            store(strip.weight, i * LANES, weight)
+            sums, total = fma(weight, lit, sums), fma((drop + through) * gain, lit, total)
             if len(job.notes):
                 store(job.notes, note, load(strip.detuning, i * LANES))
                 store(job.notes, note + LANES, through)
                 store(job.notes, note + 2 * LANES, drop)
         if len(job.weights):
             deliver(job.weights, strip.weight, first, filled, strip, n)
-        if len(job.used):
-            store_some(job.means, first, total * (job.of_totals / used), filled)
+        if len(job.sums):
+            store_some(job.sums, first, sums, filled)
+        if len(job.totals):
+            store_some(job.totals, first, total * (job.of_totals / used), filled)
 
 
 @kernel_as_written
@@ -303,23 +307,17 @@ class FusedBank:
         return np.asarray(simd.workspace(3 * -(-turns * tables.rows // LANES) * tables.rings))
 
     def respond(
-        self, controls: Tensor, weights: Tensor | None, ambience: Ambience, notes: Floats | None,
-        before: Tensor | None = None, remainder: float = 0.0, light: Tensor | None = None,
-        used: Tensor | None = None, of_totals: float = 1.0,
-    ) -> Tensor | None:  # fmt: skip
-        """Fill `weights` and `notes`. With `used`, it returns each row's mean total over so many channels."""
-        means = None if used is None else controls.new_empty(controls.shape[:-1])
-        given, out = (
-            [_NONE if x is None else replay.flat(x) for x in xs]
-            for xs in ((controls, before, light), (weights, means))
-        )
+        self, given: tuple[Tensor | None, ...], ambience: Ambience, out: tuple[Tensor | None, ...],
+        notes: Floats | None, remainder: float = 0.0, of_totals: float = 1.0,
+    ) -> None:  # fmt: skip
+        """`given` are the first four fields of `_Responding`, and `out` the next three."""
+        *inputs, used = given
         job = _Responding._make([
-            *given, np.empty(0, np.int64) if used is None else replay.flat(used), *out,
-            _NONE if notes is None else notes, self._gain(ambience), self._spread.panels,
-            0.0 if before is None else float(remainder), ambience.light, float(of_totals),
+            *map(replay.flat_or_empty, inputs), replay.flat_or_empty(used, np.int64),
+            *map(replay.flat_or_empty, out), _NONE if notes is None else notes, self._gain(ambience),
+            self._spread.panels, float(remainder), ambience.light, float(of_totals),
         ])  # fmt: skip
         self._launch(_respond, job, ambience)
-        return means
 
     def solve(
         self, tiles: Tensor, start: Tensor | None, ambience: Ambience, notes: Floats | None, unspread: Mixing,
@@ -337,6 +335,6 @@ class FusedBank:
         for part in parts:
             if start is not None:
                 with replay.recorded(None) if own is notes else nullcontext():
-                    self.respond(start[part], None, ambience, own)
+                    self.respond((start[part], None, None, None), ambience, (None,) * 3, own)
             self._launch(_solve, _Solving(replay.flat(tiles[part]), unsolved[part], own, *figures), ambience)
         return unsolved

@@ -260,5 +260,5 @@ class FusedRows:
 
     def _launch(self, kernel: object, cells: tuple[Tensor, *tuple[Tensor | None, ...]], *more: float) -> None:
         self.rows.check_shapes(*cells)
-        arrays = [np.empty(0, np.float32) if t is None else replay.flat(t.detach()) for t in cells]
+        arrays = [replay.flat_or_empty(None if t is None else t.detach()) for t in cells]
         replay.launch(kernel, cells[0].numel() * self.rows.rings * 24, *arrays, self.tables, *more)

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from photonsim.chip import layers, link, self_heating
-from photonsim.chip.banks import Circumstances
+from photonsim.chip.banks import Circumstances, Results
 from photonsim.chip.channel import Channel
 from photonsim.chip.die import Die
 from photonsim.chip.expected import FAR, rms, weight_errors
 from photonsim.chip.modulators import modulation_errors
+from photonsim.chip.self_heating import USUAL_LIGHT
 from photonsim.chip.tiling import Tiling
 from photonsim.devices.converter import adc_steps
 from photonsim.kernels import heating, replay, streams
@@ -240,24 +241,27 @@ class DieHardware(Hardware):
     def load(self, program: Program, pieces: Pieces, room: Tensor | None = None) -> None:
         """A new `Loading` takes the rows' totals, and the weights: plain or `Linearized`."""
         loading, turns = Loading(self._conditions(program), self._held.sources), program.tiling.turns
+        room = None if self._heating else room
         for part, controls in pieces:
             if loading.last is None:
                 used, before = program.tiling.used(controls.device), self._held.turn(controls)
                 loading.first, loading.last = controls[:1].clone(), controls[:0]
-            rows = self._rows(program, controls, used[part], before)
             loading.last = torch.cat([loading.last, controls[-2:]])[-2:]
-            before = loading.last[-1:]
+            out = None if room is None or self.die.remainder else room[part]
+            rows, before = self._rows(program, controls, used[part], before, out), loading.last[-1:]
             if not loading.tables:
-                own = () if room is None or self._heating else (room,)
+                own = () if room is None else (room,)
                 new = (row.new_empty(turns, *row.shape[1:]) for row in rows[: len(rows) - len(own)])
                 loading.tables = (*new, *own)
             for table, row in zip(loading.tables, rows, strict=True):
                 table[part] = row
         program.loading = loading
 
-    def _rows(self, program: Program, controls: Tensor, used: Tensor, before: Tensor) -> tuple[Tensor, ...]:
+    def _rows(
+        self, program: Program, controls: Tensor, used: Tensor, before: Tensor, out: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         """Those of a loading's tables, for some turns."""
-        weights, totals = self._applied(program, controls, used, before)
+        weights, totals = self._applied(program, controls, used, before, out=out)
         if not self._heating:
             return totals, weights
         step = math.copysign(0.25, 0.5 - program.twin.light)
@@ -300,22 +304,16 @@ class DieHardware(Hardware):
         return self._optics(tiling, tiling.by_block(weights), totals)
 
     def _applied(
-        self,
-        program: Program,
-        controls: Tensor,
-        used: Tensor,
-        before: Tensor | None,
-        light: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+        self, program: Program, controls: Tensor, used: Tensor, before: Tensor | None,
+        light: Tensor | None = None, out: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """The weights of some turns and their rows' shot noise, in the order of the tiles."""
-        brightness, usual = (
-            self._brightness,
-            program.twin.light if light is None else self_heating.USUAL_LIGHT,
-        )
+        usual, brightness = program.twin.light if light is None else USUAL_LIGHT, self._brightness
         shot = self.noise.shot * brightness / self.chip.bank.weight_range
-        use = Circumstances(before if self.die.remainder else None, light, brightness, used, shot)
-        weights, totals = layers.respond(lambda: self.die.in_light(usual), controls, use)
-        assert totals is not None
+        use = Circumstances(before if self.die.remainder else None, light, used, brightness, shot)
+        weights = program.tiling.room(controls) if out is None else out
+        totals = weights.new_empty(weights.shape[:-1])
+        layers.respond(lambda: self.die.in_light(usual), controls, Results(weights, totals=totals), use)
         if self.link.offset:
             replay.repeated(weights.add_, self.link.lift * brightness)
         return program.tiling.in_order(weights), program.tiling.in_order(totals)

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from photonsim.chip import layers
-from photonsim.chip.banks import Circumstances
+from photonsim.chip.banks import Circumstances, Results
 from photonsim.chip.die import Die
 from photonsim.chip.tiling import Tiling
 from photonsim.kernels import replay
-from photonsim.kernels.blockwise import pieces, with_scratch
+from photonsim.kernels.blockwise import pieces
 from photonsim.kernels.job import Optics
-from photonsim.kernels.reductions import row_sums
 from photonsim.kernels.replay import Recording
 from photonsim.kernels.transfers import uploaded
 from photonsim.nn.encoding import Encoding, Scales
@@ -80,7 +78,13 @@ class Program:
                 controls = layers.solve_in_place(twin, tiling.on_cores(tiles), controls, notes)
             program.controls = controls
             if scales.tiles is not None:
-                program._expect(program._sums(controls, tiling.used(controls.device), for_errors, notes))
+                expected = tiling.room(controls) if for_errors else None
+                sums, used = tiles.new_empty(tiles.shape[:-1]), tiling.used(controls.device)
+                layers.respond(
+                    lambda: twin, controls, Results(expected, sums, notes=notes), Circumstances(used=used)
+                )
+                program._expect(sums)
+                program._expected = None if expected is None or expected.is_inference() else expected
         program._recorded_for = _form(matrices)
         return program
 
@@ -105,27 +109,17 @@ class Program:
 
     def _solved_in_pieces(self, tiles: Tensor) -> Pieces:
         tiling, twin = self.tiling, self.twin
-        used, sums = (
-            tiling.used(tiles.device),
-            None if self.scales.tiles is None else tiles.new_empty(tiles.shape[:-1]),
-        )
+        used = tiling.used(tiles.device)
+        sums = None if self.scales.tiles is None else tiles.new_empty(tiles.shape[:-1])
         for part in pieces(tiles, twin.bank(tiles).temporaries):
             controls = layers.solve_in_place(twin, tiling.on_cores(tiles[part]), None)
             if sums is not None:
-                sums[part] = self._sums(controls, used[part])
+                layers.respond(
+                    lambda: twin, controls, Results(sums=sums[part]), Circumstances(used=used[part])
+                )
             yield part, controls
         if sums is not None:
             self._expect(sums)
-
-    def _sums(self, controls: Tensor, used: Tensor, keep: bool = False, notes: Any = None) -> Tensor:
-        """Of each row of each tile, by the twin. With `keep`, the tiles are kept for `believed`."""
-        twin, sums = self.twin, []
-        like = controls.new_empty(()).expand(*used.shape, self.tiling.height, self.tiling.width)
-        for part, (out,) in [(slice(None), (None,))] if keep else with_scratch(like, 1):
-            tiles = layers.respond(lambda: twin, controls[part], Circumstances(notes=notes), out)[0]
-            sums.append(row_sums(tiles, used[part]))
-        self._expected = tiles if keep and not tiles.is_inference() else None
-        return replay.computed(torch.cat, sums) if len(sums) > 1 else sums[0]
 
     def _expect(self, sums: Tensor) -> None:
         """With the twin's sums, and not the wanted weights', an offset of the inputs meets none of the errors
@@ -137,7 +131,8 @@ class Program:
         """The matrices that `die` makes of these controls, in the layer's own units, from its `tiles`."""
         if tiles is None:
             assert self.controls is not None
-            tiles = layers.respond(partial(die.in_light, self.twin.light), self.controls)[0]
+            tiles = self.tiling.room(self.controls)
+            layers.respond(partial(die.in_light, self.twin.light), self.controls, Results(tiles))
         return self.encoding.matrices(self.tiling.in_order(tiles), self.scales, self.tiling)
 
     @property

@@ -22,16 +22,22 @@ class Response(NamedTuple):
 
 
 class Circumstances(NamedTuple):
-    """In which a layer's tiles respond, and what is wanted of them. By default, as in `Die.respond`."""
+    """In which a layer's tiles respond. By default, as in `Die.respond`."""
 
     before: Tensor | None = None  # the controls of the turn before the first, if the tiles have not settled
     light: Tensor | None = None  # as for `Bank.in_use`
+    used: Tensor | None = None  # how many channels of each tile carry light; rows are summed over those
     gain: float = 1.0  # what multiplies the weights and the totals
-    used: Tensor | None = (
-        None  # how many channels of each tile carry light; each row's total is a mean of those
-    )
-    of_totals: float = 1.0  # what multiplies those means too
-    notes: Any = None  # from `Bank.notes`, to be brought up to date
+    of_totals: float = 1.0  # what multiplies the totals too
+
+
+class Results(NamedTuple):
+    """Room for what is wanted of a layer's tiles. Each is contiguous."""
+
+    weights: Tensor | None = None  # which may be the controls, if there is no turn `before`
+    sums: Tensor | None = None  # of each row's weights
+    totals: Tensor | None = None  # the mean of each row's `Response.total`
+    notes: Any = None  # from `Bank.notes`
 
 
 class Surroundings(NamedTuple):
@@ -56,7 +62,7 @@ class Bank(ABC):
     perfectible = False  # whether, with no impairment, it applies exactly the weights asked for
     control_step = 0.0  # between two codes of a driver; 0 if it has no steps
     remembers = True  # whether `solve` may give other controls after another `start`
-    temporaries = 1  # how many tensors of the size of some tiles it takes to program them
+    temporaries = 1.0  # how many tensors of the size of some tiles it takes to program them
     jitters = False  # whether two loadings of the same controls differ
     follows_warming = False  # whether it reads `warming_k` at each use, and not only as it is built
     warming_k: float
@@ -110,10 +116,10 @@ class Bank(ABC):
         return False
 
     def respond_in_one_pass(
-        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
-    ) -> tuple[Tensor, Tensor | None] | None:
-        """What `layers.respond` gives, if a kernel can. It may be recorded."""
-        return None
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Results
+    ) -> bool:
+        """Do the work of `layers.respond`, if a kernel can. It may be recorded."""
+        return False
 
     def quantized(self, controls: Tensor) -> Tensor:
         """What the drivers make of controls that `solve` did not give, unless `respond` rounds them."""

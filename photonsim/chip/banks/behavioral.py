@@ -7,10 +7,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Results, Surroundings
 from photonsim.chip.datasheet import Datasheet
 from photonsim.chip.parts import BehavioralBank
 from photonsim.chip.variation import Variation
@@ -41,7 +42,7 @@ def _spec(chip: Datasheet) -> BehavioralBank:
 
 
 class Behavioral(Bank):
-    perfectible, remembers, follows_warming = True, False, True
+    perfectible, remembers, follows_warming, temporaries = True, False, True, 0.25
 
     def __init__(
         self, chip: Datasheet, deviations: Mapping[str, Tensor], warming_k: float, device: torch.device
@@ -105,7 +106,7 @@ class Behavioral(Bank):
     def respond(self, controls: Tensor) -> Response:
         if fused := self._fused_for(controls):
             weight = controls.new_empty(controls.shape)
-            fused.respond(controls, weight, None, lambda: self._drift(self.warming_k))
+            fused.respond(controls, None, lambda: self._drift(self.warming_k), weight)
             return Response(weight, None)
         own = torch.addcmul(
             self.offset, self.gain, controls if self.bend is None else bent(controls, self.bend)
@@ -118,20 +119,21 @@ class Behavioral(Bank):
         return bool(fused)
 
     def respond_in_one_pass(
-        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
-    ) -> tuple[Tensor, Tensor | None] | None:
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Results
+    ) -> bool:
         if use.before is not None or not (fused := controls.is_contiguous() and self._fused_for(controls)):
-            return None
-        weights, used = torch.empty_like(controls) if out is None else out, use.used
-        row_gain = die.row_gain if use.gain == 1 else die.row_gain * use.gain
-        fused.respond(controls, weights, row_gain, lambda: self._drift(die.warming_k()))
-        if used is None:
-            return weights, None
-        cores, _, channels = row_gain.shape  # no light is lost, so a row's total is its gain
-        means = (
-            row_gain.cumsum(-1).mul_(use.of_totals).div_(torch.arange(1, channels + 1, device=used.device)).mT
-        )
-        return weights, means[torch.arange(cores, device=used.device), used.clamp(max=channels) - 1]
+            return False
+        gain = die.row_gain if use.gain == 1 else die.row_gain * use.gain
+        fused.respond(controls, gain, lambda: self._drift(die.warming_k()), out.weights, use.used, out.sums)
+        if out.totals is not None and use.used is not None:  # no light is lost, so a row's total is its gain
+            (cores, _, channels), used = gain.shape, use.used.numpy()
+            means = (
+                gain.numpy().cumsum(-1)
+                * np.float32(use.of_totals)
+                / np.arange(1, channels + 1, dtype=np.float32)
+            )
+            out.totals.numpy()[:] = means[np.arange(cores), :, np.minimum(used, channels) - 1]
+        return True
 
     def jittered(self, controls: Tensor, source: torch.Generator) -> Tensor:
         if not self.jitters:

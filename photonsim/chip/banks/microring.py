@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from photonsim.chip import self_heating
-from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings, lagging
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Results, Surroundings, lagging
 from photonsim.chip.banks.heaters import Heaters
 from photonsim.chip.datasheet import Datasheet
 from photonsim.chip.ring_parts import MicroringBank
@@ -275,15 +275,13 @@ class Microring(Bank):
         return True
 
     def respond_in_one_pass(
-        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
-    ) -> tuple[Tensor, Tensor | None] | None:
-        if (fused := self._in_one_pass(controls, die.row_gain)) is None:
-            return None
-        weights = torch.empty_like(controls) if out is None else out
-        return weights, fused.respond(
-            controls, weights, self._ambience(die, use.gain), use.notes, use.before, die.remainder, use.light,
-            use.used, use.of_totals,
-        )  # fmt: skip
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Results
+    ) -> bool:
+        if fused := self._in_one_pass(controls, die.row_gain):
+            ambience, lag = self._ambience(die, use.gain), 0.0 if use.before is None else die.remainder
+            given = controls, use.before, use.light, use.used
+            fused.respond(given, ambience, out[:3], out.notes, lag, use.of_totals)
+        return bool(fused)
 
     def _cross_over(self, detuning: Tensor, weight: Tensor, tolerance: float) -> None:
         """Move a ring to the red side where it drops too much however far to the blue it goes.

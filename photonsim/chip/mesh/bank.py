@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from photonsim.chip.banks.base import Bank, Circumstances, Response, Surroundings, lagging
+from photonsim.chip.banks.base import Bank, Circumstances, Response, Results, Surroundings, lagging
 from photonsim.chip.datasheet import Datasheet
 from photonsim.chip.mesh import circuit, kernels, singular
 from photonsim.chip.mesh.fields import FusedMeshes
@@ -17,9 +17,8 @@ from photonsim.chip.mesh.spec import MeshBank
 from photonsim.chip.parts import BankLayout
 from photonsim.chip.variation import Variation
 from photonsim.devices import converter
-from photonsim.kernels import replay, threads
+from photonsim.kernels import threads
 from photonsim.kernels.blockwise import pieces
-from photonsim.kernels.reductions import row_sums
 from photonsim.kernels.transfers import uploaded
 
 
@@ -157,11 +156,12 @@ class Meshes(Bank):
         return self._response(sequence, remainder)
 
     def _response(self, controls: Tensor, remainder: float | None) -> Response:
-        given, gain = controls.cpu(), torch.ones((), dtype=torch.float32, device="cpu")
+        given = controls.cpu()
         if threads.takes(given) and self._fused:
             before, given = (None, given) if remainder is None else (given[:1], given[1:])
-            weights, totals = (self._new_tiles(given) for _ in range(2))
-            self._fused.respond(given, before, remainder or 0, gain, lambda: self.warming_k, weights, totals)
+            weights, totals = given.new_empty(2, *given.shape[:2], self.spec.outputs, self.spec.inputs)
+            alone = Surroundings(given.new_ones(()), lambda: self.warming_k, remainder or 0)
+            self._fused.respond(given, alone, Circumstances(before), Results(weights), totals)
         else:
             phases = self.phases(given)
             fields = self.fields(phases if remainder is None else lagging(phases, remainder))
@@ -169,21 +169,12 @@ class Meshes(Bank):
             weights, totals = fields.real.contiguous(), fields.real.square() + fields.imag.square()
         return Response(*(uploaded(share, controls.device, controls.dtype) for share in (weights, totals)))
 
-    def _new_tiles(self, controls: Tensor) -> Tensor:
-        return controls.new_empty(*controls.shape[:2], self.spec.outputs, self.spec.inputs)
-
     def respond_in_one_pass(
-        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Tensor | None
-    ) -> tuple[Tensor, Tensor | None] | None:
-        if not (threads.takes(controls, die.row_gain) and self._fused):
-            return None
-        weights = self._new_tiles(controls) if out is None else out
-        totals, gain = None if use.used is None else self._new_tiles(controls), die.row_gain * use.gain
-        self._fused.respond(controls, use.before, die.remainder, gain, die.warming_k, weights, totals)
-        if totals is None or use.used is None:
-            return weights, None
-        factor = use.of_totals / use.used[..., None].float()
-        return weights, replay.computed(torch.mul, row_sums(totals, use.used), factor)
+        self, controls: Tensor, die: Surroundings, use: Circumstances, out: Results
+    ) -> bool:
+        if fused := threads.takes(controls, die.row_gain) and self._fused:
+            fused.respond(controls, die, use, out)
+        return bool(fused)
 
     @torch.no_grad()
     def solve(self, weight: Tensor, start: Tensor | None) -> Tensor:

@@ -9,19 +9,21 @@ The six real figures hold the splitters and the losses, and say what kind of dev
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from photonsim.chip.banks.base import Circumstances, Results, Surroundings
 from photonsim.chip.mesh.spec import partners
 from photonsim.kernels import replay, simd
+from photonsim.kernels.reductions import total
 from photonsim.kernels.rings_cpu import cosine_and_sine
 from photonsim.kernels.shares import kernel_as_written
 from photonsim.kernels.simd import (
     LANES,
     Floats,
+    Ints,
     Vec,
     floats,
     fma,
@@ -34,18 +36,23 @@ from photonsim.kernels.simd import (
 )
 
 _REACH, _OFFSET, _DRIFT, _LEFT, _RIGHT, _UPPER, _K0, _K1, _K2, _T0, _T1, _T2 = range(12)
+_LANES = np.arange(LANES, dtype=np.float32)
 
 
 class _Job(NamedTuple):
     controls: Floats  # (tiles, places)
     before: Floats  # the turn before the first; it is read only with a remainder
-    weights: Floats
-    totals: Floats  # empty if they are not wanted
+    used: Ints
+    weights: Floats  # it and the next three are empty if they are not wanted
+    totals: Floats
+    row_sums: Floats  # of the weights
+    row_totals: Floats  # the mean of the totals, times `of_totals`
     gain: Floats  # (cores, N, N): of the weights and of the totals
     figures: Floats  # (cores, kinds, places in whole vectors), in the order of the names above
     peak: float  # the transmission of a field of 1
     steps: float  # of a heater's DAC; 0 for a perfect one
     remainder: float
+    of_totals: float
 
 
 @inlined
@@ -115,6 +122,11 @@ def _field(fields: Floats, k: int) -> tuple[Vec, Vec]:
 
 
 @inlined
+def _add_up(sums: Floats, row: int, values: Vec, first: int) -> None:
+    store_some(sums, row, total(values) + (item(sums, row) if first else np.float32(0)), 1)
+
+
+@inlined
 def _light(job: _Job, tile: int, first: int, gates: Floats, fields: Floats) -> None:
     """From the inputs from `first` on, each of which has a lane."""
     n, size = job.gain.shape[2], job.figures.shape[2]
@@ -134,12 +146,20 @@ def _light(job: _Job, tile: int, first: int, gates: Floats, fields: Floats) -> N
             else:
                 _pass(fields, k, x, x, gates, at, size)
                 k += 1
+    used = item(job.used, tile) if len(job.used) else n
+    lit = simd.greater(floats(used - first), load(_LANES, 0))
     for k in range(n):
         (re, im), at = _field(fields, k), (tile * n + k) * n + first
         gain = load_some(job.gain, (tile % len(job.gain) * n + k) * n + first, n - first)
-        store_some(job.weights, at, re * gain, n - first)
+        weight, power = re * gain, fma(re, re, im * im) * gain
+        if len(job.weights):
+            store_some(job.weights, at, weight, n - first)
         if len(job.totals):
-            store_some(job.totals, at, fma(re, re, im * im) * gain, n - first)
+            store_some(job.totals, at, power, n - first)
+        if len(job.row_sums):
+            _add_up(job.row_sums, tile * n + k, weight * lit, first)
+        if len(job.row_totals):
+            _add_up(job.row_totals, tile * n + k, power * lit * (job.of_totals / used), first)
 
 
 @kernel_as_written
@@ -188,23 +208,29 @@ class FusedMeshes:
         figures = np.stack([*of_heaters, *_gate_figures(splitters, amplitudes)], 1)
         cores, kinds, columns, n = figures.shape
         padded = np.pad(figures.reshape(cores, kinds, -1), ((0, 0), (0, 0), (0, -columns * n % LANES)))
+        self._ports = n
         self._figures, self._scalars = simd.aligned(padded).reshape(padded.shape), (peak, steps)
 
     def respond(
-        self, controls: Tensor, before: Tensor | None, remainder: float, gain: Tensor,
-        warming_k: Callable[[], float], weights: Tensor, totals: Tensor | None,
-    ) -> None:  # fmt: skip
-        """Fill the last two, where each turn keeps a `remainder` of the one before. It can be recorded."""
-        cores, n = len(self._figures), weights.shape[-1]
+        self,
+        controls: Tensor,
+        die: Surroundings,
+        use: Circumstances,
+        out: Results,
+        totals: Tensor | None = None,
+    ) -> None:
+        """Fill `out`, and each weight's `Response.total`. It can be recorded."""
+        cores, n = len(self._figures), self._ports
         if controls.shape[1:] != (cores, 2 * n + 3, n):
             raise ValueError(f"controls need the shape (turns, {cores}, {2 * n + 3}, {n})")
-        given = (
-            replay.flat(x).reshape(-1, (2 * n + 3) * n)
-            for x in (controls, controls if before is None else before)
+        before, remainder = (controls, 0.0) if use.before is None else (use.before, float(die.remainder))
+        job = _Job._make([
+            *(replay.flat(x).reshape(-1, (2 * n + 3) * n) for x in (controls, before)),
+            replay.flat_or_empty(use.used, np.int64),
+            *map(replay.flat_or_empty, (out.weights, totals, out.sums, out.totals)),
+            (die.row_gain * use.gain).expand(cores, n, n).contiguous().numpy(),
+            self._figures, *self._scalars, remainder, float(use.of_totals),
+        ])  # fmt: skip
+        replay.launch(
+            _respond, controls.numel() * 8 * max(n, LANES), job, latest=lambda: float(die.warming_k())
         )
-        out = replay.flat(weights), np.empty(0, np.float32) if totals is None else replay.flat(totals)
-        gains = gain.expand(cores, n, n).contiguous().numpy()
-        job = _Job._make(
-            [*given, *out, gains, self._figures, *self._scalars, 0.0 if before is None else float(remainder)]
-        )
-        replay.launch(_respond, controls.numel() * 8 * max(n, LANES), job, latest=lambda: float(warming_k()))
