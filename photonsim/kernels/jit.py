@@ -30,7 +30,11 @@ class _Draft(codegen.JITCodeLibrary):  # type: ignore[misc]
     """
 
     def _optimize_functions(self, module: Any) -> None:
+        """A helper is inlined only if it asks to be."""
         module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration and b"alwaysinline" not in b" ".join(function.attributes):
+                function.add_function_attribute("noinline")
 
     def _optimize_final_module(self) -> None:
         pass
@@ -93,14 +97,17 @@ class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
 
 @lower_getattr_generic(_Address)
 def _field(context: Any, builder: Any, address: _Address, value: Any, name: str) -> Any:
-    return builder.load(cgutils.gep_inbounds(builder, value, 0, address.named.fields.index(name)))
+    field = builder.load(cgutils.gep_inbounds(builder, value, 0, address.named.fields.index(name)))
+    field.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return field
 
 
 @intrinsic
 def by_address(_: Any, named: Any) -> Any:
     """A named tuple that helpers take as one pointer, which compiles far sooner than a copy of each field.
 
-    It counts no references, so it and its arrays must stay among helpers that cannot allocate.
+    It counts no references, so it and its arrays must stay among helpers that cannot allocate. Its fields are
+    read as constants, so the helper that it is first handed to must not be inlined.
     """
     return _Address(named)(named), lambda _, builder, __, args: cgutils.alloca_once_value(builder, args[0])
 

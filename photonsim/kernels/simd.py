@@ -34,6 +34,7 @@ Ints = NDArray[np.int64]
 Words = NDArray[np.uint32]
 # A helper cannot allocate. In return, handing it an array costs no atomic counting of references.
 inlined = jit.helper(forceinline=True, _nrt=False)
+apart = jit.helper(forceinline=False, _nrt=False)  # the same, compiled once and with registers of its own
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -43,7 +44,7 @@ class Vector(types.Type):  # type: ignore[misc]
 
 
 FLOATS, WORDS = Vector(types.float32), Vector(types.uint32)
-_I32 = ir.IntType(32)
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
 
 
@@ -104,8 +105,9 @@ def _binary(emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, a, b: (FLOATS(a, b), _lanewise(FLOATS, emit)))
 
 
-def _llvm(name: str) -> Callable[..., Any]:
-    return lambda builder, *args: _call(builder, f"llvm.{name}.v{LANES}f32", _FLOATS, *args)
+def _llvm(name: str, gives: Any = _FLOATS) -> Callable[..., Any]:
+    kind = "f32" if gives is _FLOATS else "i32"
+    return lambda builder, *args: _call(builder, f"llvm.{name}.v{LANES}{kind}", gives, *args)
 
 
 def _chosen(comparison: str) -> Callable[..., Any]:
@@ -118,13 +120,18 @@ sqrt = _unary(FLOATS, FLOATS, _llvm("sqrt"))
 absolute = _unary(FLOATS, FLOATS, _llvm("fabs"))
 rint = _unary(FLOATS, FLOATS, _llvm("rint"))
 to_floats = _unary(WORDS, FLOATS, lambda builder, a: builder.sitofp(a, _FLOATS))  # reads words as signed
-to_words = _unary(FLOATS, WORDS, lambda builder, a: builder.fptosi(a, _WORDS))
 as_floats = _unary(WORDS, FLOATS, lambda builder, a: builder.bitcast(a, _FLOATS))
 as_words = _unary(FLOATS, WORDS, lambda builder, a: builder.bitcast(a, _WORDS))
 fma = intrinsic(lambda _, a, b, c: (FLOATS(a, b, c), _lanewise(FLOATS, _llvm("fmuladd"))))  # a·b + c
 
 # Where either operand is NaN, these two give the second.
 minimum, maximum = _binary(_chosen("<")), _binary(_chosen(">"))
+# The lesser of two words.
+at_most = intrinsic(lambda _, a, b: (WORDS(a, b), _lanewise(WORDS, _llvm("umin", _WORDS))))
+# The nearest whole number, which is any word for NaN or beyond their range.
+to_words = _unary(
+    FLOATS, WORDS, lambda builder, a: _call(builder, f"llvm.lrint.v{LANES}i32.v{LANES}f32", _WORDS, a)
+)
 # The first, or the second where that is NaN.
 number = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
 # 1.0 in the lanes where the comparison holds, and 0.0 in the others.
@@ -137,15 +144,26 @@ greater = _binary(
 
 @intrinsic
 def any_beyond(_: Any, vectors: Any, limit: Any) -> Any:
-    """Whether any lane in a tuple of vectors is NaN, or above `limit` in magnitude, as is rare."""
+    """Whether any lane in a tuple of vectors is above `limit` in magnitude, as is rare. NaN may count."""
+
+    def larger(builder: Any, a: Any, b: Any) -> Any:
+        """Of the magnitudes. They are in the order of their bits."""
+        if "+avx512dq" not in _FEATURES:
+            words = (builder.bitcast(_llvm("fabs")(builder, x), _WORDS) for x in (a, b))
+            return builder.bitcast(_llvm("smax", _WORDS)(builder, *words), _FLOATS)
+        low, high = (
+            _call(builder, "llvm.x86.avx512.mask.range.ps.512", x.type, x, y, _I32(11), x, _I16(-1), _I32(4))
+            for x, y in zip(_halves(builder, a), _halves(builder, b), strict=True)
+        )
+        return _picked(builder, low, high, range(LANES))
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # Magnitudes are in the order of their bits, where NaN is the greatest.
-        magnitudes = (_llvm("fabs")(builder, x) for x in cgutils.unpack_tuple(builder, args[0]))
-        larger = functools.partial(_call, builder, f"llvm.smax.v{LANES}i32", _WORDS)
-        peak = functools.reduce(larger, (builder.bitcast(x, _WORDS) for x in magnitudes))
+        peaks = cgutils.unpack_tuple(builder, args[0])
+        while len(peaks) > 1:
+            peaks = [*peaks[2:], larger(builder, peaks[0], peaks[1])]
+        peak = peaks[0] if len(vectors) > 1 else _llvm("fabs")(builder, peaks[0])
         most = builder.bitcast(_spread(context, builder, args[1], limit, FLOATS), _WORDS)
-        above = builder.icmp_signed(">", peak, most)
+        above = builder.icmp_signed(">", builder.bitcast(peak, _WORDS), most)
         found = _call(builder, f"llvm.vector.reduce.or.v{LANES}i1", ir.IntType(1), above)
         return _call(builder, "llvm.expect.i1", found.type, found, cgutils.false_bit)
 
@@ -175,6 +193,19 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 # Of all lanes, as a scalar.
 total, least, greatest = map(_reduction, (ir.IRBuilder.fadd, _chosen("<"), _chosen(">")))
+
+
+def _rough_root(builder: Any, a: Any) -> Any:
+    if LANES < 32:
+        return _llvm("sqrt")(builder, a)
+    name = "llvm.x86.avx512.rsqrt14.ps.512"
+    low, high = (_call(builder, name, x.type, x, x, _I16(-1)) for x in _halves(builder, a))
+    inverse = _picked(builder, low, high, range(LANES))
+    return builder.fmul(a, _chosen("<")(builder, inverse, _FLOATS([1e30] * LANES)))
+
+
+# `sqrt` to within 2^-14. With AVX-512 it leaves the divider free for another root.
+rough_root = _unary(FLOATS, FLOATS, _rough_root)
 
 
 def _interleaved(first: int) -> Any:
@@ -252,6 +283,18 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, at: int = 0)
 def item(_: Any, array: Any, start: Any) -> Any:
     """`array[start]`, with no test for a negative index."""
     return array.dtype(array, start), lambda *call: call[1].load(_address(*call))
+
+
+@intrinsic
+def put(_: Any, array: Any, start: Any, value: Any) -> Any:
+    """`array[start] = value`, likewise."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(
+            context.cast(builder, args[2], value, array.dtype), _address(context, builder, signature, args)
+        )
+
+    return types.none(array, start, value), codegen
 
 
 @intrinsic
@@ -401,7 +444,7 @@ def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
 
 
 TABLE = 256 if {"+avx512f", "+avx512bw"} <= _FEATURES else 0  # the floats that `look_up` picks from
-_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_SHORTS = ir.VectorType(_I16, 2 * LANES)
 _Table = types.UniTuple(WORDS, 256 // LANES)
 
 

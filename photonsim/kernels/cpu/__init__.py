@@ -21,7 +21,7 @@ from photonsim.kernels.taps import SHARP
 
 _FEW = LANES // 4  # vectors, up to which taking one at a time is faster
 _PANEL_FLOATS = 48_000  # light held at once: well inside a core's second-level cache
-_MAX_STRIPS = 8
+_MAX_STRIPS = 16
 _DRAWN = 64  # values for each lane that are drawn at once, where tiles are smaller
 _UNUSED = np.empty(0, np.float32)
 _SOURCE, _OUT, _CLIPS = map(Arrays._fields.index, ("source", "out", "clips"))
@@ -69,6 +69,7 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
     folded, drawn = lasers.folded(optics, scaling), _DRAWN if scaling.by_tile else 2 * _DRAWN
     each = 2 if folded else max(min(height, outputs), min(width, inputs))
     tiles_at_once = min(column_blocks, max(1, drawn // max(height, width)))
+    top_level = 1.0 if scaling.saturates else math.inf
     plan = Plan(
         count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots,
         vectors_at_once=at_once,
@@ -79,17 +80,18 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
         adds=False,
         key=0,
         input_gain=float(scaling.input_gain),
-        top_level=1.0 if scaling.saturates else math.inf,
+        least_level=-top_level if scaling.coherent else 0.0,
+        top_level=top_level,
+        may_clip=scaling.saturates and (scaling.block is None or abs(scaling.input_gain) > 1),
         dac_steps=float(dac_steps(scaling.dac_bits, scaling.coherent) if scaling.dac_bits else 0),
         adc_steps=float(steps),
         codes=codes,
-        rin=0.0 if folded else optics.rin * codes**2,
+        rin=0.0 if folded else optics.rin,
         folded_rin=optics.rin if folded else 0.0,
         reuses_rin=lasers.reused(optics, scaling),
         idle_light=optics.idle_light * codes ** (1 + scaling.coherent),
         by_tile=scaling.by_tile,
         coherent=scaling.coherent,
-        least_light=-math.inf if scaling.coherent else 0.0,
         blurs=blur.light != SHARP,
         first_light_lag=blur.light.first,
         first_noise_lag=blur.noise.first,

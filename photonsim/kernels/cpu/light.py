@@ -7,7 +7,7 @@ from photonsim.kernels.cpu.panel import Panel, add, draw_noise
 from photonsim.kernels.cpu.plan import Arrays, Plan, dac, knot, main_weight
 from photonsim.kernels.cpu.row import Row, dark_light, first_curve, neighbour
 from photonsim.kernels.gaussian import normal, sign_bits
-from photonsim.kernels.simd import LANES, Span, Vec, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import LANES, Span, apart, floats, fma, inlined, item, load, store
 
 
 @inlined
@@ -17,72 +17,83 @@ def reach(job: Arrays, plan: Plan) -> tuple[int, int]:
 
 
 @inlined
-def _drive(panel: Panel, plan: Plan, lane: int, column: int, used: int) -> Vec:
-    """Put a tile of the strip at `lane` through the DAC. Returns how many inputs it clipped."""
-    start, tile = column * plan.width * LANES + lane * plan.inputs, column * LANES + lane * plan.column_blocks
-    zero, slope, clipped = load(panel.zeros, tile), load(panel.slopes, tile), floats(0.0)
-    for at in range(0, used * LANES, LANES):
-        level, over = dac((load(panel.values, start + at) - zero) * slope, plan)
-        store(panel.modulated, start + at, level)
-        store(panel.knots, lane * plan.width + at, knot(level, plan))
-        clipped = clipped + over
-    return clipped
+def _drive(panel: Panel, plan: Plan, lanes: int, length: int, column: int, used: int, tally: int) -> None:
+    """Put a tile's values through the DAC: their levels go to `runs`, and their knots to `knots`."""
+    for lane in range(0, lanes, LANES):
+        at, tile = (
+            column * plan.width * LANES + lane * plan.inputs,
+            column * LANES + lane * plan.column_blocks,
+        )
+        zero, slope, clipped = load(panel.zeros, tile), load(panel.slopes, tile), floats(0.0)
+        for k in range(used):
+            level, over = dac((load(panel.values, at + k * LANES) - zero) * slope, plan)
+            store(panel.runs, k * length + lane, level)
+            store(panel.knots, at + k * LANES, knot(level, plan))
+            clipped = clipped + over
+        add(panel.clipped, tally + lane, clipped)
 
 
 @inlined
-def _send(panel: Panel, at: int, run: int, light: Vec, main: np.float32, dark: np.float32) -> None:
-    """A vector's own share of its light, and what its neighbours see of it."""
-    store(panel.modulated, at, light * main)
-    store(panel.runs, run, simd.number(light, dark))
+def _distort(job: Arrays, panel: Panel, plan: Plan, lanes: int, run: int, start: int, curve: int) -> None:
+    """Add a modulator's error to its run of levels."""
+    if simd.TABLE - LANES < plan.knots <= simd.TABLE:
+        table = simd.table(job.modulation, curve, plan.knots)
+        for lane in range(0, lanes, LANES):
+            add(panel.runs, run + lane, simd.look_up(table, load(panel.knots, start + lane * plan.inputs)))
+    else:
+        for lane in range(0, lanes if plan.knots else 0, LANES):
+            add(
+                panel.runs,
+                run + lane,
+                simd.gather(job.modulation, curve, panel.knots, start + lane * plan.inputs),
+            )
 
 
 @inlined
+def _blur(job: Arrays, panel: Panel, plan: Plan, lanes: int, length: int, column: int, used: int) -> None:
+    """Filter a tile's runs into `modulated`, and note its power. To its neighbours, a NaN is dark."""
+    codes, taps, own = np.float32(plan.codes), len(job.light_weights), -plan.first_light_lag
+    main, others = main_weight(job, plan) * codes, taps - (0 <= own < taps)
+    for step in range(max(1, others)):
+        tap = step + (0 <= own <= step)
+        lag, weight = (tap - own, item(job.light_weights, tap) * codes) if others else (0, np.float32(0))
+        for lane in range(0, lanes, LANES):
+            at, total = (
+                column * plan.width * LANES + lane * plan.inputs,
+                floats(plan.idle_light if used < plan.width else 0.0),
+            )
+            for k in range(used):
+                run = k * length + lane
+                light = load(panel.modulated, at + k * LANES) if step else load(panel.runs, run) * main
+                light = fma(simd.number(load(panel.runs, run + lag), item(panel.darks, k)), weight, light)
+                store(panel.modulated, at + k * LANES, light)
+                total = total + light
+            store(panel.power, column * LANES + lane * plan.column_blocks, simd.maximum(0.0, total * codes))
+
+
+@apart
 def modulate(job: Arrays, panel: Panel, row: Row, plan: Plan, vectors: Span, block: int, tally: int) -> None:
     """From `values` to what a row block's modulators let through, within their bandwidth.
 
     What the DAC clips is added to `clipped`, from `tally` on.
     """
-    (before, after), main, filled = reach(job, plan), main_weight(job, plan), vectors[1] - vectors[0]
+    (before, after), filled = reach(job, plan), vectors[1] - vectors[0]
     for other in range(before + after):
         vector = vectors[0] + other - before + (filled if other >= before else 0)
         neighbour(job, row, plan, vector, block, panel.beyond, other * plan.inputs)
-    lanes, lead = -(-filled // LANES) * LANES, -(-before // LANES) * LANES
-    length, inputs, columns = lead + lanes - (-after // LANES) * LANES, plan.inputs, plan.column_blocks
-    for column in range(columns):
-        first, curves = column * plan.width, first_curve(plan, block * columns + column)
-        used = min(plan.width, inputs - first)
-        for lane in range(0, lanes, LANES):
-            add(panel.clipped, tally + lane, _drive(panel, plan, lane, column, used))
+    lanes = -(-filled // LANES) * LANES
+    length = lanes - (-(before + after) // LANES) * LANES
+    for column in range(plan.column_blocks):
+        first, curves = column * plan.width, first_curve(plan, block * plan.column_blocks + column)
+        used = min(plan.width, plan.inputs - first)
+        _drive(panel, plan, lanes, length, column, used, tally)
         for k in range(used):
-            start, run, curve = (first + k) * LANES, k * length + lead, curves + k * plan.knots
-            dark = dark_light(job, plan, curve)
-            if simd.TABLE - LANES < plan.knots <= simd.TABLE:
-                table = simd.table(job.modulation, curve, plan.knots)
-                for lane in range(0, lanes, LANES):
-                    at, error = (
-                        start + lane * inputs,
-                        simd.look_up(table, load(panel.knots, lane * plan.width + k * LANES)),
-                    )
-                    _send(panel, at, run + lane, load(panel.modulated, at) + error, main, dark)
-            else:
-                for lane in range(0, lanes, LANES):
-                    at = start + lane * inputs
-                    light = load(panel.modulated, at)
-                    if plan.knots:
-                        light = light + simd.gather(
-                            job.modulation, curve, panel.knots, lane * plan.width + k * LANES
-                        )
-                    _send(panel, at, run + lane, light, main, dark)
+            _distort(job, panel, plan, lanes, k * length, (first + k) * LANES, curves + k * plan.knots)
+            panel.darks[np.uint64(k)] = dark_light(job, plan, curves + k * plan.knots)
             for other in range(before + after):
-                value = item(panel.beyond, other * inputs + first + k)
-                at = run + other - before + (filled if other >= before else 0)
-                panel.runs[np.uint64(at)] = value if value == value else dark
-        for tap in range(len(job.light_weights)):
-            lag, weight = plan.first_light_lag + tap, item(job.light_weights, tap)
-            for lane in range(0, lanes if lag else 0, LANES):
-                for k in range(used):
-                    others = load(panel.runs, k * length + lead + lane + lag)
-                    add(panel.modulated, (first + k) * LANES + lane * inputs, others * weight)
+                at = k * length + other - before + (filled if other >= before else 0)
+                simd.put(panel.runs, at, item(panel.beyond, other * plan.inputs + first + k))
+        _blur(job, panel, plan, lanes, length, column, used)
 
 
 @inlined
@@ -93,7 +104,7 @@ def light_at(plan: Plan, strips: Span, tiles: Span, strip: int) -> int:
     return (strip - strips[0]) * plan.tiles_at_once * plan.width * LANES
 
 
-@inlined
+@apart
 def encode(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, tiles: Span) -> None:
     """Give the modulated light its lasers' noise, for some strips and some tiles of a row block."""
     (first, last), width, columns, pairs = tiles, plan.width, plan.column_blocks, (plan.width + 1) // 2
@@ -108,7 +119,7 @@ def encode(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, tile
             used = min(width, plan.inputs - column * width)
             total = floats(plan.idle_light if used < width else 0.0)
             if plan.coherent or not plan.rin:  # one laser serves the whole tile
-                laser = simd.maximum(0.0, normal(panel.draws, 2 * pair, rin, codes)) if rin else floats(codes)
+                laser = simd.maximum(0.0, normal(panel.draws, 2 * pair, rin, 1.0)) if rin else floats(1.0)
                 for at in range(0, used * LANES, LANES):
                     light = load(panel.modulated, start + at) * laser
                     store(panel.light, target + at, light)
@@ -116,11 +127,11 @@ def encode(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, tile
             else:
                 for at in range(0, used * LANES, 2 * LANES):
                     radius = simd.sqrt(load(panel.draws, drawn) * rin)
-                    laser = simd.maximum(0.0, fma(radius, load(panel.draws, drawn + LANES), codes))
+                    laser = simd.maximum(0.0, fma(radius, load(panel.draws, drawn + LANES), 1.0))
                     light = load(panel.modulated, start + at) * laser
                     store(panel.light, target + at, light)
                     if at + LANES < used * LANES:
-                        laser = simd.maximum(0.0, fma(radius, load(panel.draws, drawn + 2 * LANES), codes))
+                        laser = simd.maximum(0.0, fma(radius, load(panel.draws, drawn + 2 * LANES), 1.0))
                         other = load(panel.modulated, start + at + LANES) * laser
                         store(panel.light, target + at + LANES, other)
                         light = light + other
@@ -144,7 +155,7 @@ def draw_flicker(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int) 
                 store(panel.flicker, start + k * LANES, flicker)
 
 
-@inlined
+@apart
 def encode_again(panel: Panel, plan: Plan, strips: Span, block: int, tiles: Span) -> None:
     """`encode`, with the noise that `draw_flicker` left. See `lasers.py`."""
     width, columns, turn, codes = (
@@ -158,21 +169,25 @@ def encode_again(panel: Panel, plan: Plan, strips: Span, block: int, tiles: Span
         keys = load(panel.keys, 2 * strip * LANES), load(panel.keys, (2 * strip + 1) * LANES)
         k, target, other = tiles[0] * width, light_at(plan, strips, tiles, strip), (tiles[0] + turn) % columns
         bits = (sign_bits(keys[0], keys[1], counter + 2 * (k >> 5)) & flips) << (k & 31)
-        for column in range(*tiles):
-            drawn, stop = (strip * columns + other) * width * LANES, min(k + width, plan.inputs)
-            total = floats(plan.idle_light if stop < k + width else 0.0)
-            while k < stop:
-                laser = simd.as_floats(simd.as_words(load(panel.flicker, drawn)) ^ (bits & 0x80000000))
-                light = load(panel.modulated, (strip * plan.inputs + k) * LANES) * (laser + codes)
-                store(panel.light, target, light)
-                k, drawn, target, total, bits = (
-                    k + 1,
-                    drawn + LANES,
-                    target + LANES,
-                    total + light,
-                    bits + bits,
-                )
-                if not k & 31:
-                    bits = sign_bits(keys[0], keys[1], counter + 2 * (k >> 5)) & flips
-            store(panel.power, (strip * columns + column) * LANES, simd.maximum(0.0, total * codes))
-            other = other + 1 if other + 1 < columns else 0
+        drawn, tile = (strip * columns + other) * width * LANES, (strip * columns + tiles[0]) * LANES
+        source, stop, total, end = (
+            (strip * plan.inputs + k) * LANES,
+            min(tiles[1] * width, plan.inputs),
+            floats(0.0),
+            k + width,
+        )
+        while k < stop:  # one loop, which costs small tiles less than two
+            flicker = simd.as_floats(simd.as_words(load(panel.flicker, drawn)) ^ (bits & 0x80000000))
+            light = fma(load(panel.modulated, source), flicker, load(panel.modulated, source))
+            store(panel.light, target, light)
+            k, total, bits = k + 1, total + light, bits + bits
+            source, drawn, target = source + LANES, drawn + LANES, target + LANES
+            if k == end:
+                store(panel.power, tile, simd.maximum(0.0, total * codes))
+                tile, total, end, other = tile + LANES, floats(0.0), end + width, other + 1
+                if other == columns:
+                    drawn = strip * columns * width * LANES
+            if not k & 31:
+                bits = sign_bits(keys[0], keys[1], counter + 2 * (k >> 5)) & flips
+        if k + width > end:
+            store(panel.power, tile, simd.maximum(0.0, (total + plan.idle_light) * codes))

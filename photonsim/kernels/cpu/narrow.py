@@ -20,6 +20,7 @@ from photonsim.kernels.simd import (
     Ints,
     Vec,
     Words,
+    apart,
     floats,
     fma,
     fold,
@@ -58,7 +59,7 @@ class _Memory(NamedTuple):
     lanes: Floats  # for taking vectors apart
 
 
-@inlined
+@apart
 def _draw(job: Arrays, memory: _Memory, plan: Plan, vector: int, first_counter: int, pairs: int) -> None:
     """Fill `normals` with a vector's noise, at every second counter."""
     lags, normals = len(job.noise_weights), memory.normals
@@ -99,12 +100,12 @@ def _for_its_rows(figures: Floats, plan: Plan, column: int, figure: np.float32) 
         store(figures, column * plan.height + top, floats(figure))
 
 
-@inlined
+@apart
 def _encode(job: Arrays, memory: _Memory, plan: Plan, vector: int, block: int) -> None:
     """Give the modulated light its lasers' noise, for a row of tiles."""
     width, columns, light, normals = plan.width, plan.column_blocks, memory.light, memory.normals
     turn, pairs = block % plan.row_blocks if plan.reuses_rin else 0, (width + 1) // 2
-    codes, spread, other = np.float32(plan.codes), np.float32(plan.rin**0.5), turn % columns
+    codes, spread, other = np.float32(plan.codes), np.float32(plan.rin**0.5 * plan.codes), turn % columns
     _draw(job, memory, plan, vector, 2 * (block - turn) * columns * pairs, columns * pairs)
     for column in range(columns):
         for k in range(0, width, LANES):
@@ -244,7 +245,7 @@ def _prepare(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) ->
         memory.unlit[np.uint64(column * height)] = item(job.dark, 0) + plan.folded_rin * simd.total(squares)
 
 
-@inlined
+@apart
 def _detect(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) -> int:
     """Fill `currents` with what each tile adds to its rows' sums. Returns how many the ADC clipped."""
     height, count, normals = plan.height, plan.column_blocks * plan.height, memory.normals
@@ -304,7 +305,7 @@ def _write(job: Arrays, memory: _Memory, plan: Plan, vector: int, first_row: int
             job.out[at] = job.out[at] + value if plan.adds else value
 
 
-@inlined
+@apart
 def _work(share: int, shares: int, job: Arrays, memory: _Memory, row: Row, spare: Row, plan: Plan) -> None:
     height, columns = plan.height, plan.column_blocks
     for column in range(columns + 1):

@@ -14,6 +14,7 @@ from photonsim.kernels.simd import (
     Span,
     Vec,
     Words,
+    apart,
     floats,
     fma,
     inlined,
@@ -22,8 +23,9 @@ from photonsim.kernels.simd import (
     store,
 )
 
-_FETCHED = 64  # inputs at once, where tiles are smaller
 _MOST_RUNS = LANES // 5  # in a strip, up to which its inputs are fetched a run at a time
+
+Extremes = tuple[Vec, Vec]  # the least and the greatest of some values
 
 
 class Panel(NamedTuple):
@@ -50,9 +52,10 @@ class Panel(NamedTuple):
     draws: Floats
     independent: Floats  # draws before they are filtered
     flicker: Floats  # the lasers' noise in the first row block, where the others reuse it
-    knots: Words
+    knots: Words  # the memory of `modulated`, which holds these while a tile is modulated
     beyond: Floats  # the light of the vectors before and after the panel that reach into it
-    runs: Floats  # each input of a tile in the order of time, with those
+    runs: Floats  # each input of a tile in the order of time, with those: the first's lie before the start
+    darks: Floats  # the light of each at a level of 0
 
 
 @inlined
@@ -60,7 +63,7 @@ def add(array: Floats, at: int, value: Vec) -> None:
     store(array, at, load(array, at) + value)
 
 
-@inlined
+@apart
 def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> None:
     """Note each lane's keys, inputs and outputs. Spare lanes repeat the last."""
     spots, lags = len(job.places), len(job.noise_weights)
@@ -88,7 +91,7 @@ def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> No
             )
 
 
-@inlined
+@apart
 def draw_noise(job: Arrays, panel: Panel, plan: Plan, strips: Span, first_counter: int, pairs: int) -> None:
     """Fill `draws` with the noise of each strip in turn, at every second counter."""
     lags, draws, (low, high) = len(job.noise_weights), panel.draws, strips
@@ -109,28 +112,9 @@ def _copy_four(target: Floats, at: int, source: Floats, a: int, b: int, c: int, 
 
 
 @inlined
-def _fetch(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first: int, count: int) -> None:
-    """Gather some inputs of a strip."""
-    start, taps = (strip * plan.inputs + first) * LANES, group * plan.inputs + first
-    origins, breaks = panel.origins, strip * (LANES + 1)
-    runs = item(panel.breaks, breaks)
-    if runs <= _MOST_RUNS:
-        ahead, lane = item(panel.ahead, strip), 0
-        if group + 1 < plan.groups:
-            ahead = item(job.taps, taps + plan.inputs) - item(job.taps, taps)
-        for run in range(breaks + 1, breaks + 1 + runs, 2):  # two at a time; the second may be empty
-            middle, stop = item(panel.breaks, run), item(panel.breaks, min(run + 1, breaks + runs))
-            one = item(origins, strip * LANES + lane) - lane
-            other = item(origins, strip * LANES + stop - 1) - (stop - 1)
-            for k in range(count):
-                at, tap = start + k * LANES, item(job.taps, taps + k)
-                simd.prefetch(job.source, tap + one + ahead + lane)
-                simd.prefetch(job.source, tap + other + ahead + (lane + stop) // 2)
-                value = load(panel.values, at) if lane else floats(0.0)
-                value = simd.load_lanes(job.source, tap + one, value, lane, middle)
-                store(panel.values, at, simd.load_lanes(job.source, tap + other, value, middle, stop))
-            lane = stop
-        return
+def _transpose(job: Arrays, panel: Panel, strip: int, start: int, taps: int, count: int) -> None:
+    """Gather some inputs of a strip one by one."""
+    origins = panel.origins
     for lane in range(strip * LANES, (strip + 1) * LANES, 4):  # more rows at once would evict each other
         a, b = item(origins, lane), item(origins, lane + 1)
         c, d = item(origins, lane + 2), item(origins, lane + 3)
@@ -138,6 +122,37 @@ def _fetch(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first:
         for k in range(count):
             tap = item(job.taps, taps + k)
             _copy_four(panel.values, at + k * LANES, job.source, a + tap, b + tap, c + tap, d + tap)
+
+
+@inlined
+def _fetch(
+    job: Arrays, panel: Panel, plan: Plan, strip: int, start: int, taps: int, count: int, ahead: int
+) -> Extremes:
+    """Gather some inputs of a strip, two runs at a time. Where blocks are scaled, it also equalizes them."""
+    run, lane = strip * (LANES + 1) + 1, 0
+    last, least, greatest = run + item(panel.breaks, run - 1) - 1, floats(np.inf), floats(-np.inf)
+    if last - run >= _MOST_RUNS:
+        _transpose(job, panel, strip, start, taps, count)
+        run, lane = last, item(panel.breaks, last)  # so that both runs are empty
+    while run <= last:
+        middle, stop = item(panel.breaks, run), item(panel.breaks, min(run + 1, last))
+        one = item(panel.origins, strip * LANES + middle - 1) - (middle - 1)
+        other = item(panel.origins, strip * LANES + stop - 1) - (stop - 1)
+        run += 2
+        equalizes = plan.mix > 0 and run > last
+        for k in range(count):
+            at, tap = start + k * LANES, item(job.taps, taps + k)
+            simd.prefetch(job.source, tap + one + ahead + lane)
+            simd.prefetch(job.source, tap + other + ahead + (lane + stop) // 2)
+            value = load(panel.values, at) if lane else floats(0.0)
+            value = simd.load_lanes(job.source, tap + one, value, lane, middle)
+            value = simd.load_lanes(job.source, tap + other, value, middle, stop)
+            if equalizes:
+                value = fma(value, item(job.input_gains, taps + k), item(job.input_shifts, taps + k))
+                least, greatest = simd.minimum(value, least), simd.maximum(value, greatest)
+            store(panel.values, at, value)
+        lane = stop
+    return least, greatest
 
 
 @inlined
@@ -166,44 +181,34 @@ def _mix(values: Floats, start: int, count: int, size: int) -> None:
 
 
 @inlined
-def _spread(job: Arrays, panel: Panel, plan: Plan, strip: int, group: int, first: int, count: int) -> None:
-    """Equalize and mix some whole tiles, and leave the extremes of each in `zeros` and `slopes`."""
-    values, start, channel = panel.values, (strip * plan.inputs + first) * LANES, group * plan.inputs + first
-    if plan.mix > 1:
-        for k in range(count):
-            gain, shift = item(job.input_gains, channel + k), item(job.input_shifts, channel + k)
-            store(values, start + k * LANES, fma(load(values, start + k * LANES), gain, shift))
-        _mix(values, start, count, plan.mix)
-    size = count if plan.one_span else plan.width
-    done, column = 0, strip * plan.column_blocks + (first // plan.width if first else 0)
-    while done < count:
-        least, greatest = floats(np.inf), floats(-np.inf)
-        for k in range(done, min(done + size, count)):
-            value = load(values, start + k * LANES)
-            if plan.mix > 1:
-                value = value * item(job.mixed_signs, k)
-            else:
-                value = fma(value, item(job.input_gains, channel + k), item(job.input_shifts, channel + k))
-            store(values, start + k * LANES, value)
-            least, greatest = simd.minimum(value, least), simd.maximum(value, greatest)
-        for _ in range(plan.column_blocks if plan.one_span else 1):
-            store(panel.zeros, column * LANES, least)
-            store(panel.slopes, column * LANES, greatest)
-            column += 1
-        done += size
+def _flip(job: Arrays, values: Floats, start: int, count: int) -> Extremes:
+    """Give mixed values their signs."""
+    least, greatest = floats(np.inf), floats(-np.inf)
+    for k in range(count):
+        value = load(values, start + k * LANES) * item(job.mixed_signs, k)
+        store(values, start + k * LANES, value)
+        least, greatest = simd.minimum(value, least), simd.maximum(value, greatest)
+    return least, greatest
 
 
-@inlined
+@apart
 def take_inputs(job: Arrays, panel: Panel, plan: Plan, strips: int, group: int) -> None:
     """Fill `values` with a group's inputs, and find how each tile's are spread over the DAC's range."""
-    size = plan.inputs if plan.one_span else max(1, _FETCHED // plan.width) * plan.width
+    size, tiles = (plan.inputs, 1) if plan.one_span else (plan.width, plan.column_blocks)
+    taps = group * plan.inputs
     for strip in range(strips):
-        first = 0
-        while first < plan.inputs:
-            _fetch(job, panel, plan, strip, group, first, min(size, plan.inputs - first))
-            if plan.mix:
-                _spread(job, panel, plan, strip, group, first, min(size, plan.inputs - first))
-            first += size
+        ahead = item(panel.ahead, strip)
+        if group + 1 < plan.groups:
+            ahead = item(job.taps, taps + plan.inputs) - item(job.taps, taps)
+        for tile in range(tiles):
+            start, count = (strip * plan.inputs + tile * size) * LANES, min(size, plan.inputs - tile * size)
+            least, greatest = _fetch(job, panel, plan, strip, start, taps + tile * size, count, ahead)
+            if plan.mix > 1:
+                _mix(panel.values, start, count, plan.mix)
+                least, greatest = _flip(job, panel.values, start, count)
+            for column in range(tile, plan.column_blocks if plan.one_span else tile + 1):
+                store(panel.zeros, (strip * plan.column_blocks + column) * LANES, least)
+                store(panel.slopes, (strip * plan.column_blocks + column) * LANES, greatest)
     for at in range(0, strips * plan.column_blocks * LANES, LANES):
         zero, span, inverse, offset = floats(0.0), floats(1.0), floats(1.0), floats(0.0)
         if plan.mix:

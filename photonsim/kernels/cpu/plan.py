@@ -32,17 +32,18 @@ class Plan(NamedTuple):
     adds: bool  # to what the output holds
     key: int
     input_gain: float
+    least_level: float
     top_level: float
+    may_clip: bool
     dac_steps: float
     adc_steps: float
     codes: float  # for each unit of current
     rin: float
-    folded_rin: float  # relative; `lasers.py` says when it takes the place of `rin`, and when that is reused
+    folded_rin: float  # `lasers.py` says when it takes the place of `rin`, and when that is reused
     reuses_rin: bool
     idle_light: float
     by_tile: bool  # whether each tile is read by itself
     coherent: bool
-    least_light: float  # 0 for a power, and no limit for a field
     blurs: bool  # whether light is filtered. This and the next three are as in `Blur`
     first_light_lag: int
     first_noise_lag: int
@@ -117,9 +118,9 @@ def bounds(least: Vec, greatest: Vec, plan: Plan) -> tuple[Vec, Vec, Vec, Vec]:
 @inlined
 def dac(wanted: Vec, plan: Plan) -> tuple[Vec, Vec]:
     """Levels, and 1 where they were clipped. A NaN passes through."""
-    level = simd.maximum(plan.least_light, wanted)
-    clipped = simd.greater(simd.absolute(level), plan.top_level * CLIP_LEVEL)
-    level = simd.minimum(plan.top_level, simd.maximum(-plan.top_level, level))
+    level, clipped = simd.minimum(plan.top_level, simd.maximum(plan.least_level, wanted)), simd.floats(0.0)
+    if plan.may_clip:
+        clipped = simd.greater(simd.absolute(wanted) if plan.coherent else wanted, CLIP_LEVEL)
     if plan.dac_steps:
         level = simd.rint(level * plan.dac_steps) * (1 / plan.dac_steps)
     return level, clipped
@@ -130,7 +131,7 @@ def knot(level: Vec, plan: Plan) -> Vec:
     """Where a level lies in a modulator's table."""
     if plan.coherent:
         level = simd.maximum(0.0, (level + 1.0) * 0.5)
-    return simd.to_words(simd.rint(simd.minimum(level, 1.0) * (plan.knots - 1)))
+    return simd.at_most(simd.to_words(level * (plan.knots - 1)), plan.knots - 1)
 
 
 @inlined

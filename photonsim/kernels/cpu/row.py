@@ -15,6 +15,7 @@ from photonsim.kernels.simd import (
     Floats,
     Vec,
     Words,
+    apart,
     floats,
     fma,
     inlined,
@@ -124,7 +125,7 @@ def modulate(job: Arrays, row: Row, plan: Plan, first_tile: int, light: Floats, 
             light[np.uint64(at + start + k)] = level
 
 
-@inlined
+@apart
 def neighbour(job: Arrays, row: Row, plan: Plan, vector: int, block: int, light: Floats, at: int) -> None:
     """Any vector's light for a row block. It is NaN, which counts as dark, for one that the pass lacks."""
     if 0 <= vector < plan.vectors:

@@ -10,7 +10,7 @@ from photonsim.kernels.cpu.light import light_at
 from photonsim.kernels.cpu.panel import Panel, add, draw_noise
 from photonsim.kernels.cpu.plan import Arrays, Plan, adc, unclipped
 from photonsim.kernels.gaussian import normal
-from photonsim.kernels.simd import LANES, Floats, Span, Vec, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import LANES, Floats, Span, Vec, apart, floats, fma, inlined, item, load, store
 
 Four = tuple[Vec, Vec, Vec, Vec]
 
@@ -65,7 +65,7 @@ def _radii(job: Arrays, squared: Vec, power: Vec, cell: int, row: int) -> tuple[
     """That of a draw, times the rms noise of each of two rows. `cell` counts the rows of all tiles."""
     upper = fma(power, item(job.shot, cell), item(job.dark, row))
     lower = fma(power, item(job.shot, cell + 1), item(job.dark, row + 1))
-    return simd.sqrt(squared * upper), simd.sqrt(squared * lower)
+    return simd.sqrt(squared * upper), simd.rough_root(squared * lower)
 
 
 @inlined
@@ -78,50 +78,55 @@ def _digitized(panel: Panel, plan: Plan, strip: int, current: Vec) -> Vec:
 
 
 @inlined
-def _keep(job: Arrays, panel: Panel, plan: Plan, at: int, codes: Vec, span: Vec, cell: int) -> None:
-    """Add what was read of one more tile to a row's sum."""
+def _keep(
+    job: Arrays, panel: Panel, plan: Plan, at: int, codes: Vec, scales: tuple[Vec, Vec], cell: int
+) -> None:
+    """Add what was read of one more tile to a row's sum. `scales` are the tile's span and offset."""
     earlier = load(panel.sums, at)
-    store(
-        panel.sums,
-        at,
-        fma(codes, span * item(job.tile_gains, cell), earlier) if plan.mix else earlier + codes,
-    )
+    if plan.mix:
+        earlier = fma(scales[1], item(job.tile_sums, cell), earlier)
+        store(panel.sums, at, fma(codes, scales[0] * item(job.tile_gains, cell), earlier))
+    else:
+        store(panel.sums, at, earlier + codes)
 
 
-@inlined
+@apart
 def _convert_fours(
     job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int, tiles: Span, start: int,
     pair: int,
 ) -> None:  # fmt: skip
     """Few sums come near the ADC's limits, and the others are only rounded."""
     height, width, columns, draws = plan.height, plan.width, plan.column_blocks, panel.draws
-    safe = unclipped(plan)
-    for column in range(*tiles):
-        used, tile = min(width, plan.inputs - column * width), (strip * columns + column) * LANES
-        at, cell, sums = 3 * pair * LANES, (block * columns + column) * height, sums_at(plan, strip)
-        for top in range(0, rows - 3, 4):
-            four = _load_four(panel.idle, top * LANES) if used < width else _zeros()
-            a, b, c, d = _four_rows(four, panel.light, start, used, job.tiles, cell * width, 4, (width, 1))
-            i, j = _radii(job, load(draws, at), load(panel.power, tile), cell, top)
-            k, m = _radii(job, load(draws, at + 3 * LANES), load(panel.power, tile), cell + 2, top + 2)
-            a, b = fma(i, load(draws, at + LANES), a), fma(j, load(draws, at + 2 * LANES), b)
-            c, d = fma(k, load(draws, at + 4 * LANES), c), fma(m, load(draws, at + 5 * LANES), d)
-            span = load(panel.spans, tile)
-            if simd.any_beyond((a, b, c, d), safe):
-                _store_four(panel.currents, 0, (a, b, c, d))
-                for row in range(4):
-                    codes = _digitized(panel, plan, strip, load(panel.currents, row * LANES))
-                    _keep(job, panel, plan, sums + row * LANES, codes, span, cell + row)
-            else:
-                _keep(job, panel, plan, sums, simd.rint(a), span, cell)
-                _keep(job, panel, plan, sums + LANES, simd.rint(b), span, cell + 1)
-                _keep(job, panel, plan, sums + 2 * LANES, simd.rint(c), span, cell + 2)
-                _keep(job, panel, plan, sums + 3 * LANES, simd.rint(d), span, cell + 3)
-            at, cell, sums = at + 6 * LANES, cell + 4, sums + 4 * LANES
-        start, pair = start + width * LANES, pair + (height + 1) // 2
+    safe, fours, first_sum = unclipped(plan), rows >> 2, sums_at(plan, strip)
+    left, tile = plan.inputs - tiles[0] * width, (strip * columns + tiles[0]) * LANES
+    at, cell, top = 3 * pair * LANES, (block * columns + tiles[0]) * height, 0
+    for _ in range((tiles[1] - tiles[0]) * fours):  # one loop, which costs small tiles less than two
+        four, used = _zeros(), width
+        if left < width:
+            four, used = _load_four(panel.idle, top * LANES), left
+        a, b, c, d = _four_rows(four, panel.light, start, used, job.tiles, cell * width, 4, (width, 1))
+        i, j = _radii(job, load(draws, at), load(panel.power, tile), cell, top)
+        k, m = _radii(job, load(draws, at + 3 * LANES), load(panel.power, tile), cell + 2, top + 2)
+        a, b = fma(i, load(draws, at + LANES), a), fma(j, load(draws, at + 2 * LANES), b)
+        c, d = fma(k, load(draws, at + 4 * LANES), c), fma(m, load(draws, at + 5 * LANES), d)
+        scales, sums = (load(panel.spans, tile), load(panel.offsets, tile)), first_sum + top * LANES
+        if simd.any_beyond((a, b, c, d), safe):
+            _store_four(panel.currents, 0, (a, b, c, d))
+            for row in range(4):
+                codes = _digitized(panel, plan, strip, load(panel.currents, row * LANES))
+                _keep(job, panel, plan, sums + row * LANES, codes, scales, cell + row)
+        else:
+            _keep(job, panel, plan, sums, simd.rint(a), scales, cell)
+            _keep(job, panel, plan, sums + LANES, simd.rint(b), scales, cell + 1)
+            _keep(job, panel, plan, sums + 2 * LANES, simd.rint(c), scales, cell + 2)
+            _keep(job, panel, plan, sums + 3 * LANES, simd.rint(d), scales, cell + 3)
+        at, cell, top = at + 6 * LANES, cell + 4, top + 4
+        if top == 4 * fours:
+            at, cell = at + 3 * ((height + 1) // 2 - 2 * fours) * LANES, cell + height - 4 * fours
+            start, left, tile, top = start + width * LANES, left - width, tile + LANES, 0
 
 
-@inlined
+@apart
 def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, rows: int, tiles: Span) -> None:
     """Send some strips through some tiles of a row block, and add up what is read of each tile."""
     height, width, columns, pairs = plan.height, plan.width, plan.column_blocks, (plan.height + 1) // 2
@@ -146,10 +151,10 @@ def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, row
                     panel.draws, 2 * (pair + (column - tiles[0]) * pairs) + row, variance, current
                 )
                 codes, at = _digitized(panel, plan, strip, current), sums_at(plan, strip) + row * LANES
-                _keep(job, panel, plan, at, codes, load(panel.spans, tile), cell)
+                _keep(job, panel, plan, at, codes, (load(panel.spans, tile), load(panel.offsets, tile)), cell)
 
 
-@inlined
+@apart
 def add_up(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, rows: int, tiles: Span) -> None:
     """The same where the tiles' currents add as they are."""
     width, size, (first, last) = plan.width, plan.height * plan.width, tiles
@@ -187,7 +192,7 @@ def add_noise(job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, row
         store(panel.sums, at, normal(panel.draws, row, variance, current) * span)
 
 
-@inlined
+@apart
 def add_offsets(job: Arrays, panel: Panel, plan: Plan, strip: int, block: int, rows: int) -> None:
     """What the origins of scaled blocks and the modulators' floor contribute, which is known digitally."""
     height, columns = plan.height, plan.column_blocks

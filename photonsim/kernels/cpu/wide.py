@@ -13,7 +13,7 @@ from photonsim.kernels.cpu.row import Row, new_row
 from photonsim.kernels.cpu.tiles import add_noise, add_offsets, add_up, convert, sums_at
 from photonsim.kernels.jit import by_address
 from photonsim.kernels.shares import kernel_as_written
-from photonsim.kernels.simd import LANES, Floats, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import LANES, Floats, apart, floats, fma, inlined, item, load, store
 
 
 @inlined
@@ -32,30 +32,31 @@ def _write_lane(out: Floats, target: int, sums: Floats, start: int, rows: int, a
         out[place] = out[place] + value if adds else value
 
 
-@inlined
-def _write(job: Arrays, panel: Panel, plan: Plan, strip: int, real: int, first_row: int, rows: int) -> None:
-    """Scale a strip's sums into the output, and clear them. It has `real` lanes that are not spare."""
-    sums, out, spots, start = panel.sums, job.out, len(job.places), sums_at(plan, strip)
-    for row in range(rows):
-        at, gain = start + row * LANES, item(job.gain, first_row + row) * np.float32(1 / plan.codes)
-        store(sums, at, fma(load(sums, at), gain, item(job.bias, first_row + row)))
-    lane = 0
-    while lane < real:  # through the runs of lanes that are of one sample
-        target = item(panel.targets, strip * LANES + lane) + first_row * spots
-        stop = min(real, lane + spots - item(panel.spots, strip * LANES + lane))
-        if spots == 1:
-            _write_lane(out, target, sums, start + lane, rows, plan.adds)
-        for row in range(rows if spots > 1 else 0):
-            at, value = target - lane + row * spots, load(sums, start + row * LANES)
-            if plan.adds:
-                value = value + simd.load_lanes(out, at, value, lane, stop)
-            if stop - lane == LANES:
-                store(out, at, value)
-            else:
-                simd.store_lanes(out, at, value, lane, stop)
-        lane = stop
-    for row in range(rows + -rows % 4):
-        store(sums, start + row * LANES, floats(0.0))
+@apart
+def _write(job: Arrays, panel: Panel, plan: Plan, filled: int, first_row: int, rows: int) -> None:
+    """Scale the sums into the output, and clear them."""
+    sums, out, spots, unit = panel.sums, job.out, len(job.places), np.float32(1 / plan.codes)
+    for strip in range(-(-filled // LANES)):
+        start, lane, real = sums_at(plan, strip), 0, min(LANES, filled - strip * LANES)
+        for row in range(rows):
+            at, gain = start + row * LANES, item(job.gain, first_row + row) * unit
+            store(sums, at, fma(load(sums, at), gain, item(job.bias, first_row + row)))
+        while lane < real:  # through the runs of lanes that are of one sample
+            target = item(panel.targets, strip * LANES + lane) + first_row * spots
+            stop = min(real, lane + spots - item(panel.spots, strip * LANES + lane))
+            if spots == 1:
+                _write_lane(out, target, sums, start + lane, rows, plan.adds)
+            for row in range(rows if spots > 1 else 0):
+                at, value = target - lane + row * spots, load(sums, start + row * LANES)
+                if plan.adds:
+                    value = value + simd.load_lanes(out, at, value, lane, stop)
+                if stop - lane == LANES:
+                    store(out, at, value)
+                else:
+                    simd.store_lanes(out, at, value, lane, stop)
+            lane = stop
+        for row in range(rows if plan.by_tile else rows + -rows % 4):
+            store(sums, start + row * LANES, floats(0.0))
 
 
 @inlined
@@ -67,7 +68,7 @@ def _prefetch_output(job: Arrays, panel: Panel, strips: int, first_row: int, row
             simd.prefetch_run(job.out, item(panel.targets, strip * LANES) + row * spots, LANES)
 
 
-@inlined
+@apart
 def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Plan) -> None:
     lanes = plan.vectors_at_once
     begin, end = tasks(share, shares, plan)
@@ -95,19 +96,17 @@ def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Pl
                     some = strip, min(strip + plan.strips_at_once, strips)
                     if plan.reuses_rin:
                         encode_again(panel, plan, some, block, tiles)
-                    elif fresh or not plan.shared_light:
+                    elif not plan.shared_light or (fresh and (plan.rin or plan.coherent)):
                         encode(job, panel, plan, some, source, tiles)
                     if plan.by_tile:
                         convert(job, panel, plan, some, block, rows, tiles)
                     else:
                         add_up(job, panel, plan, some, block, rows, tiles)
-            for strip in range(strips):
-                if not plan.by_tile:
-                    add_noise(job, panel, plan, strip, block, rows)
+            for strip in range(0 if plan.by_tile else strips):
+                add_noise(job, panel, plan, strip, block, rows)
                 if plan.mix:
                     add_offsets(job, panel, plan, strip, block, rows)
-                real = min(LANES, filled - strip * LANES)
-                _write(job, panel, plan, strip, real, group * plan.outputs + top, rows)
+            _write(job, panel, plan, filled, group * plan.outputs + top, rows)
         for lane in range(filled):
             job.clips[2 * share] += int(item(panel.clipped, lane))
             job.clips[2 * share + 1] += int(item(panel.clipped, lanes + lane))
@@ -132,6 +131,7 @@ def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
     modulated = simd.workspace(strips * plan.inputs) if plan.cores > 1 and plan.knots else values
     reused = plan.column_blocks * plan.width if plan.reuses_rin else 0
     before, after = reach(job, plan)
+    lead = -(-before // LANES)
     panel = Panel(
         keys=np.empty(2 * lanes * lags, np.uint32),
         origins=np.empty(lanes, np.int64),
@@ -154,8 +154,9 @@ def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
         draws=draws,
         independent=independent,
         flicker=simd.workspace(strips * reused),
-        knots=simd.workspace(strips * plan.width).view(np.uint32),
+        knots=modulated.view(np.uint32),
         beyond=simd.workspace((before + after) * plan.inputs // LANES + 1),
-        runs=simd.workspace(plan.width * (strips + (before + after) // LANES + 2)),
+        runs=simd.workspace(lead + plan.width * (strips + (before + after) // LANES + 1))[lead * LANES :],
+        darks=np.empty(plan.width, np.float32),
     )
     _start(share, shares, job, panel, new_row(plan), plan)
