@@ -162,9 +162,10 @@ def test_a_recording_holds_no_input_and_no_output(chip):
             assert [held() for held in memory] == [None, None]
 
 
-def test_threads_that_share_a_model_get_their_own_results():
-    model, x = nn.Linear(64, 64).eval(), torch.rand(200, 32, 64)
-    sim = ps.compile(model, ps.Chip.load("bank16").only("weights"), x[0])
+@pytest.mark.parametrize(("chip", "impairment"), [("bank16", "weights"), ("mrr4", "self_heating")])
+def test_threads_that_share_a_model_get_their_own_results(chip, impairment):
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 50)).eval(), torch.rand(200, 32, 64)
+    sim = ps.compile(model, ps.Chip.load(chip).only(impairment), x[0])
     with ThreadPoolExecutor(4) as pool:
         with torch.no_grad():
             alone = [sim(batch) for batch in x]

@@ -5,6 +5,8 @@ Each is in plain torch, and fused for the CPU.
 
 import functools
 import math
+import threading
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ from photonsim.kernels.shares import shared_kernel
 from photonsim.kernels.simd import LANES, Floats, Ints, item, load, load_some, store
 from photonsim.kernels.transfers import uploaded
 
+_rooms = weakref.WeakValueDictionary[tuple[int, int], Floats]()  # by thread and size
 _NO_PLAN = Plan._make(kind() for kind in Plan.__annotations__.values())
 _NO_ARRAYS = Arrays._make(
     np.empty(0, np.int64 if kind == Ints else np.float32) for kind in Arrays.__annotations__.values()
@@ -136,14 +139,21 @@ class Linearized(NamedTuple):
             codes.append(values.div_(steps[-1][..., None, None]).round_().to(dtype))
         return cls(codes[0], codes[1], torch.stack(steps, -1))
 
-    def at(self, light: Tensor, expected: float, row_blocks: int) -> Tensor:
-        """`Optics.tiles` in a `mean_light`."""
+    def at(self, light: Tensor, expected: float, row_blocks: int, room: int = 0) -> Tensor:
+        """`Optics.tiles` in a `mean_light`. On the CPU it can be recorded.
+
+        A thread's recordings then share one `room` for so many cells, and each overwrites the one before.
+        """
         (groups, columns, _), (height, width) = light.shape, self.usual.shape[2:]
         blocks, count = (groups, row_blocks, columns), groups * row_blocks * columns
         if not threads.takes(light):
             usual, per_light, steps = (x.flatten(0, 1)[:count].unflatten(0, blocks) for x in self)
             excess = (light - expected)[:, None, :, None] * steps[..., 1, None, None]
             return torch.mul(per_light, excess).addcmul_(usual, steps[..., 0, None, None])
-        out = np.empty((count, height * width), np.float32)
-        _interpolate(0, 1, *(x.numpy() for x in self), light.numpy(), float(expected), out)
+        size = count * height * width
+        memory = np.empty(max(size, room) if replay.in_progress() else size, np.float32)
+        if replay.in_progress():
+            memory = _rooms.setdefault((threading.get_ident(), len(memory)), memory)
+        arrays, out = (x.numpy() for x in (*self, light)), memory[:size].reshape(count, -1)
+        replay.launch(_interpolate, 0, *arrays, float(expected), out)
         return torch.from_numpy(out.reshape(*blocks, height, width))

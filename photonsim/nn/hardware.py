@@ -50,7 +50,7 @@ class Hardware(ABC):
         """Add each pass to `call`, read `reads` times, all under one loading of the tiles. If `lit`, the
         levels are light already, and no input modulator acts on them."""
 
-    def recordable(self, program: Program) -> object:
+    def recordable(self, program: Program, vectors: int) -> object:
         """None if `multiply` cannot be recorded. Otherwise a recording holds while this stays equal."""
         return None
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -65,6 +66,7 @@ class DieHardware(Hardware):
     """The physics is solved when the weights or the temperature change; inputs meet one tiled multiply."""
 
     loads_ahead = True
+    _most_cells = 0  # of any layer whose weights were interpolated
 
     def __init__(self, die: Die, twin: Die) -> None:
         super().__init__(die.chip, twin)
@@ -116,10 +118,14 @@ class DieHardware(Hardware):
         other._held = self._held_earlier
         return other
 
-    def recordable(self, program: Program) -> object:
+    def recordable(self, program: Program, vectors: int) -> object:
         """In inference, no recording may hold a further copy of the weights."""
-        if self._jitters or (self._heating and not program.training):
+        if self._jitters:
             return None
+        if self._heating and not program.training:  # after one call, the room that the layers share is known
+            loading, shares = program.loading, self._interpolates(vectors) and not self.link.offset
+            ready = shares and loading.interpolated and loading.conditions == self._conditions(program)
+            return (loading, threading.get_ident()) if ready else None
         if self._heating or program.recording is not None:  # the optics then follow the die in a replay
             return True
         return None if self.link.offset else (self.die.warming_k,)
@@ -185,9 +191,9 @@ class DieHardware(Hardware):
         if program.training or not self._interpolates(count):
             return self._solved(program, tiling.for_each_turn(light))
         totals, *line = self._tables(program)
-        return self._optics(
-            tiling, heating.Linearized(*line).at(light, program.twin.light, tiling.blocks[1]), totals
-        )
+        self._most_cells, program.loading.interpolated = max(self._most_cells, line[0].numel()), True
+        tiles = heating.Linearized(*line).at(light, program.twin.light, tiling.blocks[1], self._most_cells)
+        return self._optics(tiling, tiles, totals)
 
     def _interpolates(self, vectors: int) -> bool:
         return self._heating <= _SLIGHT_HEATING and vectors < _MANY_VECTORS

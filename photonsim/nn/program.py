@@ -34,6 +34,7 @@ class Loading:
     first: Tensor | None = None  # the controls of the first turn
     last: Tensor | None = None  # and of the last two
     shared: bool = False  # whether a copy may have the same tables
+    interpolated: bool = False  # whether a pass has interpolated its weights from them
 
 
 @dataclass(eq=False)

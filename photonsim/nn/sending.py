@@ -34,7 +34,7 @@ class Sender:
         extremes: Extremes | None, reads: int, lit: bool, key: int,
     ) -> tuple[Reading, CallWork]:  # fmt: skip
         source, places, taps = windows
-        route, conditions = encoding.route(extremes), hardware.recordable(program)
+        route, conditions = encoding.route(extremes), hardware.recordable(program, windows.count)
         form = (
             program, encoding.ranges, lit, reads, route, conditions, source.shape,
             id(places), id(taps), torch.get_num_threads(),
