@@ -52,6 +52,7 @@ def reference_light(windows: Windows, scaling: Scaling, chosen: Tensor, width: i
     return light.view(len(light), -1, width)
 
 
+@threads.Launcher
 @shared_kernel
 def _mean_light(share: int, shares: int, job: Arrays, plan: Plan, chosen: Ints, floor: float) -> None:
     row, sums, each = new_row(plan), simd.workspace(plan.inputs // LANES + 1), len(job.out) // plan.groups
@@ -64,9 +65,6 @@ def _mean_light(share: int, shares: int, job: Arrays, plan: Plan, chosen: Ints, 
                 store(sums, k, load(sums, k) + simd.maximum(load(row.levels, k), 0.0))
         for k in range(plan.inputs):
             job.out[group * each + k] += sums[k] * (1 - floor) / len(chosen)
-
-
-_find_mean_light = threads.Launcher(_mean_light, 1)
 
 
 def mean_light(
@@ -85,7 +83,7 @@ def mean_light(
     plan, of_blocks = with_blocks(plan, scaling.block)
     job = _NO_ARRAYS._replace(places=places, taps=taps, out=light.ravel(), **of_blocks)
     replay.repeated(
-        lambda: _find_mean_light(job._replace(source=source().numpy().ravel()), plan, vectors, float(floor))
+        lambda: _mean_light(1, job._replace(source=source().numpy().ravel()), plan, vectors, float(floor))
     )
     return torch.from_numpy(light)
 

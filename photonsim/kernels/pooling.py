@@ -23,6 +23,7 @@ def _larger(a: Vec, b: Vec) -> Vec:
     return as_floats(as_words(simd.maximum(a, b)) | as_words(simd.maximum(b, a)))
 
 
+@threads.Launcher
 @kernel_as_written
 def _pool(share: int, shares: int, pixels: Floats, out: Floats, averages: bool) -> None:
     (planes, rows, columns), (_, height, width) = out.shape, pixels.shape
@@ -40,5 +41,5 @@ def halved(images: Tensor, averages: bool) -> Tensor:
     *others, height, width = images.shape
     out = images.new_empty(*others, height // 2, width // 2)
     arrays = images.numpy().reshape(-1, height, width), out.numpy().reshape(-1, height // 2, width // 2)
-    threads.bound(_pool, threads.threads_for(4 * images.numel()))(*arrays, averages)
+    _pool(threads.threads_for(4 * images.numel()), *arrays, averages)
     return out

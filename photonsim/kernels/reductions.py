@@ -44,6 +44,7 @@ def magnitude(x: Vec) -> Vec:
     return simd.minimum(simd.absolute(x), np.inf)
 
 
+@threads.Launcher
 @kernel_as_written
 def _extremes(share: int, shares: int, rows: Floats, least: Floats, peaks: Floats) -> None:
     count, size = rows.shape
@@ -68,5 +69,5 @@ def extremes(rows: Tensor) -> tuple[Floats, Floats] | tuple[Tensor, Tensor]:
         return least, torch.maximum(rows.amax(1), -least)
     array = rows.numpy()
     found = np.empty(len(array), np.float32), np.empty(len(array), np.float32)
-    threads.bound(_extremes, threads.threads_for(array.size))(array, *found)
+    _extremes(threads.threads_for(array.size), array, *found)
     return found

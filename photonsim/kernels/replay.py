@@ -94,7 +94,7 @@ def launch(kernel: Any, work: int, *args: Any, latest: Callable[[], object] | No
 
     `latest` gives its last argument, if that may differ in a replay.
     """
-    run = partial(threads.Launcher(kernel, threads.threads_for(work)), *args)
+    run = partial(threads.Launcher(kernel), threads.threads_for(work), *args)
     step: Callable[[], None] = (lambda: run(latest())) if latest else run
     step()
     if (recording := _current.get()) is not None:

@@ -54,6 +54,7 @@ def _through(
                 store_some(out, start + at, simd.fma(sine * sine, 1 - floor, floor), count - at)
 
 
+@threads.Launcher
 @kernel_as_written
 def _light(
     share: int, shares: int, u: Floats, out: Floats, curves: Floats, limits: tuple[float, float],
@@ -71,6 +72,7 @@ def _light(
             read(out, first, last - first, readout, keys, draws, normals)
 
 
+@threads.Launcher
 @kernel_as_written
 def _gradient(
     share: int, shares: int, u: Floats, grad: Floats, out: Floats, limits: tuple[float, float], floor: float
@@ -96,10 +98,10 @@ class FusedSine:
         """The first axis is that of the samples, and `dim` that of the neurons, unless one serves all."""
         given, out = u.numpy(), _empty_like(u)
         each, places = given.size // len(given), given.shape[dim:][1:]
-        threads.bound(_light, threads.threads_for(_WORK * given.size))(
-            given.ravel(), out.numpy().ravel(),
+        _light(
+            threads.threads_for(_WORK * given.size), given.ravel(), out.numpy().ravel(),
             self._curves, self._limits, self._floor, each, math.prod(places),
-            tuple(readout or Readout()), key if readout else -1,
+            tuple(map(float, readout or Readout())), key if readout else -1,
         )  # fmt: skip
         return out
 
@@ -107,5 +109,5 @@ class FusedSine:
         """`grad` times the slope of a modulator whose V_π is 1, and which has this `floor`."""
         out = _empty_like(u)
         arrays = u.numpy().ravel(), grad.numpy().ravel(), out.numpy().ravel()
-        threads.bound(_gradient, threads.threads_for(_WORK * len(arrays[0])))(*arrays, self._limits, floor)
+        _gradient(threads.threads_for(_WORK * len(arrays[0])), *arrays, self._limits, float(floor))
         return out

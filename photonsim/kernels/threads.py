@@ -67,19 +67,14 @@ class Launcher:
     After the first call, numba need not work those out again, which takes as long as a small kernel.
     """
 
-    def __init__(self, kernel: Any, threads: int) -> None:
-        self._kernel, self._threads = kernel, threads
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
         self._entry: Callable[[int, int, tuple[Any, ...]], None] | None = None
 
-    def __call__(self, *args: Any) -> None:
-        if self._entry is not None:
+    def __call__(self, threads: int, *args: Any) -> None:
+        if threads == 1 and self._entry is not None:
             self._entry(0, 1, args)
             return
-        run(self._kernel, self._threads, *args)
-        if self._threads == 1 and len(compiled := [*self._kernel.overloads.values()]) == 1:
+        run(self._kernel, threads, *args)
+        if len(compiled := [*self._kernel.overloads.values()]) == 1:
             self._entry = compiled[0].entry_point
-
-
-def bound(kernel: Any, threads: int) -> Callable[..., None]:
-    """`run` for one call by a caller that is `eager` already."""
-    return functools.partial(kernel, 0, 1) if threads == 1 else functools.partial(run, kernel, threads)

@@ -103,14 +103,14 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
     of_blur = np.array(blur.light.weights, np.float32), np.array(blur.noise.weights, np.float32)
     dark = np.full(height, optics.dark * codes**2, np.float32)
     constants = [_UNUSED, *flat, *of_blocks.values(), *of_blur, dark, _UNUSED, _UNUSED]
-    run, shape = threads.Launcher(kernel.multiply, shares), (samples, groups * outputs, spots)
+    run, shape = threads.Launcher(kernel.multiply), (samples, groups * outputs, spots)
 
     def multiply(source: Tensor, key: int, onto: Tensor | None) -> Reading:
         out, clips = source.new_empty(shape) if onto is None else onto, np.zeros(2 * shares, np.int64)
         arrays, scalars = list(constants), list(plan)  # several times quicker than `_replace`
         arrays[_SOURCE], arrays[_OUT], arrays[_CLIPS] = source.numpy().ravel(), out.numpy().ravel(), clips
         scalars[_KEY], scalars[_ADDS] = key, onto is not None
-        run(Arrays._make(arrays), Plan._make(scalars))
+        run(shares, Arrays._make(arrays), Plan._make(scalars))
         counts = clips.tolist()
         return Reading(out, sum(counts[0::2]), sum(counts[1::2]))
 
