@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 
+import photonsim as ps
 from photonsim.chip import Chip
 from photonsim.errors import InputError
 from photonsim.studies import Arm, Study, load_data, run_study
@@ -89,6 +90,13 @@ def test_a_run_on_the_ideal_chip_learns_and_costs_what_training_there_step_by_st
     assert run.test.loss == pytest.approx(evaluate(sim, data.test).loss, rel=1e-4)
     assert run.history.spent == {step: pytest.approx(spent) for step, spent in history.spent.items()}
     assert run.spent.passes > 0 == ex_situ.spent.passes
+
+
+def test_runs_that_share_a_digital_training_each_keep_the_die_at_their_own_time(tmp_path):
+    fields = {"inits": ["he"], "seeds": [0], "chips": SMALL["chips"][:1], "training": ["in_situ"]}
+    swept = run_study(Study(**SMALL | fields, sweep={"lab.seconds_per_step": [1, 5]}), folder=tmp_path)
+    times = [ps.studies.load_trained(tmp_path / name).die.time_s for name in swept.table().weights]
+    assert times == pytest.approx([10, 50], rel=1e-2)
 
 
 def test_a_run_does_not_depend_on_the_others_in_its_study(result):

@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import nn
 
 from photonsim.chip import Chip
+from photonsim.fingerprints import digest
 from photonsim.kernels.placement import Device, chosen
 from photonsim.studies import saved_networks
 from photonsim.studies.arms import Arm
@@ -123,7 +124,8 @@ def _exported(run: Run, job: OnChip, store: Store, study: Study, data: Dataset) 
     if run.status != "ok":
         return run
     blueprint = None if study.model.factory else study.model.blueprint(data, run.arm.init)
-    name = saved_networks.weights_file(run.arm, run.seed, job.key)
+    # Runs that are only priced share a job, and may end at other times.
+    name = saved_networks.weights_file(run.arm, run.seed, digest(job.key, run.spent.bench_time_s))
     if not (store.folder / name).exists() and (weights := store.read(_training(job).key, "weights")):
         die = job.chip.fabricate(run.seed).after(run.spent.bench_time_s)
         saved_networks.write_trained(store.folder, name, from_bytes(weights), blueprint, die)
