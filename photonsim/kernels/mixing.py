@@ -4,23 +4,16 @@ The CPU kernel sums in one fixed order. A BLAS library's order depends on the th
 and a change in the last bit can move a heater's DAC by a step.
 """
 
-from functools import cached_property
-
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from photonsim.kernels import replay, simd
+from photonsim.kernels import replay, simd, threads
 from photonsim.kernels.shares import shared_kernel
 from photonsim.kernels.simd import LANES, Floats, Vec, floats, fma, inlined, item, load, load_some, store_some
 
 TURNS_AT_ONCE = 64  # which pass a panel of shares while it is in the cache
-
-
-def fusable(*tensors: Tensor) -> bool:
-    """Whether a CPU kernel can stand in for torch: in float32, and with no gradient wanted."""
-    wanted = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-    return not wanted and all(t.dtype == torch.float32 and t.is_cpu for t in tensors)
 
 
 @inlined
@@ -60,20 +53,27 @@ class Mixing:
     """`leak[core, j, i]` is the share of cell j that cell i takes on, beside its own value."""
 
     def __init__(self, leak: Tensor) -> None:
-        self.leak = leak
+        self._cores, self._cells, _ = leak.shape
+        self._leak, self.panels = None if threads.takes(leak) else leak, np.empty(0, np.float32)
+        if self._leak is None:  # it is kept only as the kernel reads it
+            padded = pad(leak, (0, -self._cells % LANES))
+            padded = padded * (
+                padded.abs() > 1e-12
+            )  # lost in rounding anyway, and subnormal numbers are slow
+            self.panels = simd.aligned(padded.unflatten(-1, (-1, LANES)).transpose(1, 2).numpy())
 
-    @cached_property
-    def panels(self) -> Floats:
-        """As the kernel reads it."""
-        padded = pad(self.leak.detach(), (0, -self.leak.shape[-1] % LANES))
-        padded = padded * (padded.abs() > 1e-12)  # lost in rounding anyway, and subnormal numbers are slow
-        return simd.aligned(padded.unflatten(-1, (-1, LANES)).transpose(1, 2).numpy())
+    @property
+    def leak(self) -> Tensor:
+        if self._leak is not None:
+            return self._leak
+        panels = torch.from_numpy(self.panels).view(self._cores, -1, self._cells, LANES)
+        return panels.transpose(1, 2).flatten(2)[..., : self._cells]
 
     def __call__(self, x: Tensor) -> Tensor:
         """`x` has the shape (turns, cores, outputs, inputs)."""
-        cores, cells, _ = self.leak.shape
+        cores, cells = self._cores, self._cells
         flat = x.reshape(len(x), cores, cells)
-        if not fusable(x, self.leak):
+        if self._leak is not None or not threads.takes(x if torch.is_grad_enabled() else x.detach()):
             exact = x.dtype if x.is_cpu else torch.float64  # a user's `allow_tf32` would detune the rings
             leaked = torch.einsum("tcj,cji->tci", flat.to(exact), self.leak.to(exact))
             return x + leaked.to(x.dtype).reshape(x.shape)

@@ -33,7 +33,7 @@ _AT_THE_END = 0.999  # of the way to the next channel's side
 _MAX_HEATING_ROUNDS = 400  # which only a ring on the edge of bistability needs
 _MAX_PAIRS = (
     1 << 27
-)  # of rings that heat each other, over all cores; a die and its twin take 60 bytes for each
+)  # of rings that heat each other, over all cores; a die and its twin take up to 60 bytes for each
 
 
 def _spec(chip: Datasheet) -> MicroringBank:
@@ -108,7 +108,9 @@ class Microring(Bank):
         heaters, unheated = self.heaters, self.resonance_nm * self.spec.detuning_per_nm
         of_heaters = heaters.strength, heaters.nonlinearity, heaters.reach
         figures = [*of_heaters, unheated, self._absorbing, self._width_squared]
-        if not (isinstance(self._fused, FusedRows) and threads.takes(*figures)):
+        if not (
+            isinstance(self._fused, FusedRows) and threads.takes(*figures) and len(heaters.spread.panels)
+        ):
             return None
         steps, by_current = float(dac_steps(heaters.bits) if heaters.bits else 0), heaters.drive == "current"
         return FusedBank(self._fused, heaters.spread, figures, steps, by_current, self._heating_rounds)
