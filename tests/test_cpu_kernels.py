@@ -8,10 +8,11 @@ import sys
 import numba
 import pytest
 import torch
-from test_kernel import job
+from test_kernel import BLUR, block_scaled, job
 
 from photonsim.kernels import cpu, reference
 from photonsim.kernels.simd import LANES
+from photonsim.kernels.taps import Blur, Taps
 
 SHAPES = [
     {},
@@ -69,6 +70,60 @@ def test_a_convolution_is_fetched_and_written_in_runs_of_any_length(run, step, a
     earlier = torch.randn(3, 12, len(places))
     fused, plain = (each.multiply(*given, 2, earlier.clone() if adds else None) for each in (cpu, reference))
     assert_equal(fused, plain)
+
+
+EQUALIZER = Taps((-0.2, 0.1, 1.3, -0.2), -2)
+
+
+def tap_by_tap(windows, optics, scaling, key):
+    """The reference's passes for an equalizer, and what the first of them clips."""
+    reads = scaling.blur.by_tap()
+    readings = [reference.multiply(windows, optics, scaling._replace(blur=read.blur), key) for read in reads]
+    return readings[0]._replace(
+        output=sum(r.share * one.output for r, one in zip(reads, readings, strict=True))
+    )
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize(
+    "blur",
+    [
+        BLUR._replace(stride=1),
+        BLUR._replace(stride=1, equalizer=EQUALIZER),
+        BLUR._replace(equalizer=EQUALIZER),
+        Blur(equalizer=Taps((0.4, 0.6), 1)),
+        Blur(BLUR.light, Taps((0.16,) * 39, -30), equalizer=Taps((1 / 35,) * 35, -40)),
+    ],
+    ids=["coloured", "equalized", "two reads", "ahead", "long"],
+)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"samples": LANES // 4 + 1},
+        {"samples": LANES, "inputs": 23, "outputs": 13, "height": 5, "width": 7, "cores": 2, "groups": 2},
+        {"samples": 9, "places": 130, "inputs": 9, "outputs": 1, "groups": 2},
+        {"samples": 70, "inputs": 130, "outputs": 6, "height": 4, "width": 2, "shared_light": False},
+        {"samples": 2 * LANES - 3, "inputs": 20, "coherent": True, "knots": 255},
+    ],
+    ids=lambda shape: str(shape["samples"]),
+)
+def test_filters_along_the_lanes_equal_a_pass_for_each_tap(shape, blur, scaled):
+    given = job(adc_bits=20, blur=blur, **shape | ({"knots": 0} if scaled else {}))
+    given = block_scaled(given, 1, True, True, False) if scaled else given
+    assert_equal(cpu.multiply(*given, 7), tap_by_tap(*given, 7))
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_equalizer_keeps_nan_in_its_sample_on_any_number_of_threads(scaled):
+    given = job(400, inputs=64, outputs=60, blur=BLUR._replace(stride=1, equalizer=EQUALIZER))
+    given = block_scaled(given, 1, True, True, False) if scaled else given
+    given[0].source[::7, 5] = math.nan
+    one = cpu.multiply(*given, 3)
+    assert torch.equal(one.output.isnan(), given[0].source[:, 5].isnan().view(-1, 1, 1).expand_as(one.output))
+    torch.set_num_threads(2)
+    two = cpu.multiply(*given, 3)
+    assert torch.equal(one.output.nan_to_num(), two.output.nan_to_num())
+    assert one[1:] == two[1:]
 
 
 def test_a_sample_has_the_same_noise_alone_as_in_a_batch():

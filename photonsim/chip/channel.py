@@ -128,19 +128,12 @@ class Channel:
 
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def reads(self, count: int, equalizer: Taps) -> tuple[Read, ...]:
-        """All the readings that make up a vector's result, its own first."""
-        by_distance = sorted(zip(equalizer.lags, equalizer.weights, strict=True), key=lambda tap: abs(tap[0]))
+        """All the readings that make up a vector's result."""
         return tuple(
             Read(
-                Blur(
-                    _by_vector(self.light, read, count).shifted(lag),
-                    self.noise.shifted(lag * count + read),
-                    count,
-                ),
-                weight / count,
-                own=lag == by_distance[0][0],
+                Blur(_by_vector(self.light, read, count), self.noise.shifted(read), count, equalizer),
+                1 / count,
             )
-            for lag, weight in by_distance
             for read in range(count)
         )
 

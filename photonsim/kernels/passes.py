@@ -9,7 +9,7 @@ from torch import Tensor
 
 from photonsim.kernels import cpu, gpu, reference, replay, streams
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
-from photonsim.kernels.taps import Read
+from photonsim.kernels.taps import SHARP, Read
 from photonsim.kernels.transfers import Count
 
 
@@ -79,7 +79,12 @@ def _kernel(one: Pass, optics: Optics) -> cpu.Multiply:
 
 
 def send(call: Call, one: Pass, optics: Optics) -> None:
-    """Add one pass to `call`."""
+    """Add one pass to `call`. Where no kernel takes its equalizer, each of that filter's taps is a pass."""
+    blur = one.scaling.blur
+    if blur.equalizer != SHARP and not (optics.tiles.is_cpu and cpu.equalizes(one.windows, one.scaling)):
+        for read in blur.by_tap():
+            send(call, one.read(read), optics)
+        return
     kernel, inputs, (name, _, _, samples, tallied) = _kernel(one, optics), call.inputs(one), one
 
     def step() -> None:

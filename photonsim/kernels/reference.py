@@ -7,6 +7,7 @@ from photonsim.devices import converter
 from photonsim.kernels import lasers
 from photonsim.kernels.gaussian import reference_normals, reference_signs
 from photonsim.kernels.job import Optics, Reading, Scaling, Windows
+from photonsim.kernels.taps import SHARP
 from photonsim.kernels.transfers import Count, counted
 
 
@@ -18,6 +19,7 @@ def multiply(
     inputs, outputs = windows.taps.shape[1], scaling.gain.shape[1]
     cores, _, knots = optics.modulation.shape
     device, count, blur = windows.source.device, windows.count, scaling.blur
+    assert blur.equalizer == SHARP, "each of its taps is a pass"
     folded, reused = lasers.folded(optics, scaling), lasers.reused(optics, scaling)
 
     def normals(stream: int, blocks: Tensor, size: int) -> Tensor:

@@ -63,6 +63,21 @@ class Blur(NamedTuple):
     light: Taps = SHARP
     noise: Taps = SHARP  # its squares add up to 1
     stride: int = 1
+    equalizer: Taps = SHARP  # on each tile's readings, ahead of their scaling; its weights add up to 1
+
+    def by_tap(self) -> list["Read"]:
+        """Readings with no equalizer that add up to this one. The vector's own comes first."""
+        taps = sorted(
+            zip(self.equalizer.lags, self.equalizer.weights, strict=True), key=lambda tap: abs(tap[0])
+        )
+        return [
+            Read(
+                Blur(self.light.shifted(lag), self.noise.shifted(lag * self.stride), self.stride),
+                weight,
+                not i,
+            )
+            for i, (lag, weight) in enumerate(taps)
+        ]
 
 
 class Read(NamedTuple):
@@ -70,4 +85,4 @@ class Read(NamedTuple):
 
     blur: Blur
     share: float
-    own: bool  # whether it is of the vector itself, and not of a neighbour for the equalizer
+    own: bool = True  # whether it is of the vector itself, and not of a neighbour for the equalizer

@@ -31,11 +31,16 @@ Multiply = Callable[[Tensor, int, Tensor | None], Reading]
 """Of a source and a key. Given the output of an earlier pass, it adds this one's to that in place."""
 
 
-def _vectors_at_once(count: int, floats_each: int, shares: int) -> int:
-    """Whole strips, in panels of even size."""
-    strips = max(1, -(-count // LANES))
-    most = max(1, min(_MAX_STRIPS, _PANEL_FLOATS // (floats_each * LANES), strips // shares))
-    return -(-strips // -(-strips // most)) * LANES
+def _vectors_at_once(count: int, floats_each: int, shares: int, spare: int) -> int:
+    """In panels of even size: whole strips, less the `spare` lanes, which take an eighth of them at most."""
+    most = min(_MAX_STRIPS, _PANEL_FLOATS // (floats_each * LANES), -(-count // LANES) // shares)
+    panels = max(1, -(-count // (max(1, most, -(-8 * spare // LANES)) * LANES - spare)))
+    return max(1, -(-(-(-count // panels) + spare) // LANES)) * LANES - spare
+
+
+def equalizes(windows: Windows, scaling: Scaling) -> bool:
+    """Whether the kernel for this pass can take an equalizer."""
+    return scaling.by_tile and windows.count > _FEW
 
 
 def with_blocks(plan: Plan, block: BlockScaling | None) -> tuple[Plan, dict[str, Any]]:
@@ -57,25 +62,33 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
     groups, row_blocks, column_blocks, height, width = optics.tiles.shape
     (samples, features), (spots,) = windows.source.shape, windows.places.shape
     count, inputs, outputs = samples * spots, windows.taps.shape[1], scaling.gain.shape[1]
-    (cores, _, knots), blur = optics.modulation.shape, scaling.blur
+    (cores, _, knots), (light, noise, stride, equalizer) = optics.modulation.shape, scaling.blur
+    assert equalizer == SHARP or equalizes(windows, scaling), "each of its taps is a pass"
+    light, noise = light.shifted(equalizer.first), noise.shifted(equalizer.first * stride)
 
     kernel = narrow if count <= _FEW else wide
     shares = threads.threads_for(count * groups * inputs * (outputs + 32))
-    at_once = 1 if kernel is narrow else _vectors_at_once(count, inputs * (2 - optics.shared_light), shares)
+    slides = stride == 1 and len(noise.weights) > 1 and equalizes(windows, scaling)
+    spare = len(equalizer.weights) - 1 + slides * (len(noise.weights) - 1)
+    at_once = (
+        1 if kernel is narrow else _vectors_at_once(count, inputs * (2 - optics.shared_light), shares, spare)
+    )
     panels = -(-count // at_once)
     runs = shares if panels % shares and panels < 4 * shares else 1
     steps = adc_steps(scaling.adc_bits) if scaling.adc_bits else 0
     codes = steps / scaling.adc_range if steps else 1.0
     folded, drawn = lasers.folded(optics, scaling), _DRAWN if scaling.by_tile else 2 * _DRAWN
     each = 2 if folded else max(min(height, outputs), min(width, inputs))
-    tiles_at_once = min(column_blocks, max(1, drawn // max(height, width)))
+    tiles_at_once = 1 if spare else min(column_blocks, max(1, drawn // max(height, width)))
+    strips = -(-(at_once + spare) // LANES)
     top_level = 1.0 if scaling.saturates else math.inf
     plan = Plan(
         count, features, groups, inputs, outputs, row_blocks, column_blocks, height, width, cores, knots,
         vectors_at_once=at_once,
+        lanes=strips * LANES,
         blocks_at_once=-(-groups * row_blocks // runs),
         tiles_at_once=tiles_at_once,
-        strips_at_once=min(_MAX_STRIPS, max(1, drawn // (tiles_at_once * each))),
+        strips_at_once=strips if spare else min(strips, max(1, drawn // (tiles_at_once * each))),
         shared_light=optics.shared_light,
         adds=False,
         key=0,
@@ -92,15 +105,17 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
         idle_light=optics.idle_light * codes ** (1 + scaling.coherent),
         by_tile=scaling.by_tile,
         coherent=scaling.coherent,
-        blurs=blur.light != SHARP,
-        first_light_lag=blur.light.first,
-        first_noise_lag=blur.noise.first,
-        stride=blur.stride,
+        blurs=light != SHARP,
+        first_light_lag=light.first,
+        first_noise_lag=noise.first,
+        stride=stride,
+        slides=slides,
+        own_reading=min(equalizer.before, len(equalizer.weights) - 1),
     )  # fmt: skip
     plan, of_blocks = with_blocks(plan, scaling.block)
     of_optics = optics.tiles, optics.shot, optics.idle_current, optics.modulation
     flat = [replay.flat(tensor) for tensor in (*windows[1:], *of_optics, scaling.gain, scaling.bias)]
-    of_blur = np.array(blur.light.weights, np.float32), np.array(blur.noise.weights, np.float32)
+    of_blur = (np.array(taps.weights, np.float32) for taps in (light, noise, equalizer))
     dark = np.full(height, optics.dark * codes**2, np.float32)
     constants = [_UNUSED, *flat, *of_blocks.values(), *of_blur, dark, _UNUSED, _UNUSED]
     run, shape = threads.Launcher(kernel.multiply), (samples, groups * outputs, spots)

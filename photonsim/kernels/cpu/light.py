@@ -12,8 +12,9 @@ from photonsim.kernels.simd import LANES, Span, apart, floats, fma, inlined, ite
 
 @inlined
 def reach(job: Arrays, plan: Plan) -> tuple[int, int]:
-    """How many vectors before and after its own a reading sees."""
-    return max(0, -plan.first_light_lag), max(0, plan.first_light_lag + len(job.light_weights) - 1)
+    """How many vectors before and after its own a result depends on."""
+    last = plan.first_light_lag + len(job.light_weights) - 1 + len(job.equalizer) - 1
+    return max(0, -plan.first_light_lag), max(0, last)
 
 
 @inlined
@@ -50,6 +51,16 @@ def _distort(job: Arrays, panel: Panel, plan: Plan, lanes: int, run: int, start:
 
 
 @inlined
+def _darken(panel: Panel, plan: Plan, lanes: int, length: int, column: int, used: int) -> None:
+    """Move each NaN from the light to its tile's span, where the equalizer cannot spread it."""
+    for lane in range(0, lanes, LANES):
+        for k in range(used):
+            light = load(panel.runs, k * length + lane)
+            store(panel.runs, k * length + lane, simd.number(light, item(panel.darks, k)))
+            add(panel.spans, column * LANES + lane * plan.column_blocks, light * 0.0)
+
+
+@inlined
 def _blur(job: Arrays, panel: Panel, plan: Plan, lanes: int, length: int, column: int, used: int) -> None:
     """Filter a tile's runs into `modulated`, and note its power. To its neighbours, a NaN is dark."""
     codes, taps, own = np.float32(plan.codes), len(job.light_weights), -plan.first_light_lag
@@ -81,7 +92,7 @@ def modulate(job: Arrays, panel: Panel, row: Row, plan: Plan, vectors: Span, blo
     for other in range(before + after):
         vector = vectors[0] + other - before + (filled if other >= before else 0)
         neighbour(job, row, plan, vector, block, panel.beyond, other * plan.inputs)
-    lanes = -(-filled // LANES) * LANES
+    lanes = -(-(filled + len(job.equalizer) - 1) // LANES) * LANES
     length = lanes - (-(before + after) // LANES) * LANES
     for column in range(plan.column_blocks):
         first, curves = column * plan.width, first_curve(plan, block * plan.column_blocks + column)
@@ -93,6 +104,8 @@ def modulate(job: Arrays, panel: Panel, row: Row, plan: Plan, vectors: Span, blo
             for other in range(before + after):
                 at = k * length + other - before + (filled if other >= before else 0)
                 simd.put(panel.runs, at, item(panel.beyond, other * plan.inputs + first + k))
+        if len(job.equalizer) > 1:
+            _darken(panel, plan, lanes, length, column, used)
         _blur(job, panel, plan, lanes, length, column, used)
 
 

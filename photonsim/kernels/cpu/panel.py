@@ -51,6 +51,7 @@ class Panel(NamedTuple):
     clipped: Floats  # for each lane: inputs, sums, and inputs that were counted before
     draws: Floats
     independent: Floats  # draws before they are filtered
+    series: Floats  # for a filter: each of a tile's draws, or each row's readings, in the order of time
     flicker: Floats  # the lasers' noise in the first row block, where the others reuse it
     knots: Words  # the memory of `modulated`, which holds these while a tile is modulated
     beyond: Floats  # the light of the vectors before and after the panel that reach into it
@@ -64,11 +65,11 @@ def add(array: Floats, at: int, value: Vec) -> None:
 
 
 @apart
-def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> None:
+def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int, strips: int) -> None:
     """Note each lane's keys, inputs and outputs. Spare lanes repeat the last."""
-    spots, lags = len(job.places), len(job.noise_weights)
+    spots, lags = len(job.places), 1 if plan.slides else len(job.noise_weights)
     sample, spot = divmod(first, spots)
-    for strip in range(-(-filled // LANES)):
+    for strip in range(strips):
         runs, breaks, following = 0, strip * (LANES + 1), 0
         for lane in range(LANES):
             at, origin = np.uint64(strip * LANES + lane), sample * plan.features + item(job.places, spot)
@@ -86,17 +87,45 @@ def locate(job: Arrays, panel: Panel, plan: Plan, first: int, filled: int) -> No
         )
         for lag in range(lags):
             when = instant(first + strip * LANES, lag, plan)
-            keys_of_samples(
-                panel.keys, lag * (plan.vectors_at_once // LANES) + strip, plan.key, when, plan.stride
-            )
+            keys_of_samples(panel.keys, lag * (plan.lanes // LANES) + strip, plan.key, when, plan.stride)
+
+
+@inlined
+def filtered(series: Floats, at: int, weights: Floats) -> Vec:
+    total = floats(0.0)
+    for lag in range(len(weights)):
+        total = fma(load(series, at + lag), item(weights, lag), total)
+    return total
+
+
+@inlined
+def _slide(job: Arrays, panel: Panel, plan: Plan, strips: int, pairs: int) -> None:
+    """Filter the draws of all strips along the lanes."""
+    draws, series = panel.draws, panel.series
+    for strip in range(strips):
+        for pair in range(pairs):
+            at, time = 3 * (strip * pairs + pair) * LANES, 2 * pair * plan.lanes + strip * LANES
+            radius = simd.sqrt(load(draws, at))
+            store(series, time, radius * load(draws, at + LANES))
+            store(series, time + plan.lanes, radius * load(draws, at + 2 * LANES))
+    for strip in range(strips):
+        for pair in range(pairs):
+            at, time = 3 * (strip * pairs + pair) * LANES, 2 * pair * plan.lanes + strip * LANES
+            store(draws, at, floats(1.0))
+            store(draws, at + LANES, filtered(series, time, job.noise_weights))
+            store(draws, at + 2 * LANES, filtered(series, time + plan.lanes, job.noise_weights))
 
 
 @apart
 def draw_noise(job: Arrays, panel: Panel, plan: Plan, strips: Span, first_counter: int, pairs: int) -> None:
     """Fill `draws` with the noise of each strip in turn, at every second counter."""
     lags, draws, (low, high) = len(job.noise_weights), panel.draws, strips
+    if plan.slides:
+        draw(draws, panel.keys, strips, first_counter, pairs, 2)
+        _slide(job, panel, plan, high, pairs)
+        return
     for lag in range(lags):
-        keys = lag * (plan.vectors_at_once // LANES)
+        keys = lag * (plan.lanes // LANES)
         draw(panel.independent, panel.keys, (keys + low, keys + high), first_counter, pairs, 2)
         for at in range(0, 3 * (high - low) * pairs * LANES if lags > 1 else 0, 3 * LANES):
             radius = simd.sqrt(load(panel.independent, at)) * item(job.noise_weights, lag)

@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     cores: int
     knots: int
     vectors_at_once: int
+    lanes: int  # of a panel: for those vectors, and for the later instants that their filters reach
     blocks_at_once: int  # row blocks, counted over all groups
     tiles_at_once: int  # of a row block, and `strips_at_once`: those whose noise `wide` draws together
     strips_at_once: int
@@ -48,6 +49,8 @@ class Plan(NamedTuple):
     first_light_lag: int
     first_noise_lag: int
     stride: int
+    slides: bool  # whether the noise's weights take the draws of later lanes, in place of draws of their own
+    own_reading: int  # which weight of the equalizer has a vector's own. The lags above are for its first
     mix: int = 0  # 0 unless blocks are scaled; this and the rest are as in `BlockScaling`
     one_span: bool = False  # for the whole vector
     floating: bool = False
@@ -75,6 +78,7 @@ class Arrays(NamedTuple):
     tile_sums: Floats
     light_weights: Floats
     noise_weights: Floats
+    equalizer: Floats
     dark: Floats  # for each of a bank's outputs
     out: Floats
     clips: Ints  # of inputs and of sums, for each thread

@@ -7,12 +7,13 @@ import numpy as np
 
 from photonsim.kernels import simd
 from photonsim.kernels.cpu.light import light_at
-from photonsim.kernels.cpu.panel import Panel, add, draw_noise
+from photonsim.kernels.cpu.panel import Panel, add, draw_noise, filtered
 from photonsim.kernels.cpu.plan import Arrays, Plan, adc, unclipped
 from photonsim.kernels.gaussian import normal
 from photonsim.kernels.simd import LANES, Floats, Span, Vec, apart, floats, fma, inlined, item, load, store
 
 Four = tuple[Vec, Vec, Vec, Vec]
+Scales = tuple[Vec, Vec]  # a tile's span, and what multiplies its sums of weights
 
 
 @inlined
@@ -73,21 +74,47 @@ def _digitized(panel: Panel, plan: Plan, strip: int, current: Vec) -> Vec:
     if not plan.adc_steps:
         return current
     codes, over = adc(current, plan.adc_steps)
-    add(panel.clipped, plan.vectors_at_once + strip * LANES, over)
+    add(panel.clipped, plan.lanes + strip * LANES, over)
     return codes
 
 
 @inlined
+def _scales(panel: Panel, tile: int) -> Scales:
+    return load(panel.spans, tile), load(panel.offsets, tile)
+
+
+@inlined
+def _scaled(job: Arrays, plan: Plan, earlier: Vec, codes: Vec, scales: Scales, cell: int) -> Vec:
+    """A row's sum with what was read of one more tile."""
+    if not plan.mix:
+        return fma(codes, scales[0], earlier)
+    return fma(
+        codes, scales[0] * item(job.tile_gains, cell), fma(scales[1], item(job.tile_sums, cell), earlier)
+    )
+
+
+@inlined
 def _keep(
-    job: Arrays, panel: Panel, plan: Plan, at: int, codes: Vec, scales: tuple[Vec, Vec], cell: int
+    job: Arrays, panel: Panel, plan: Plan, strip: int, row: int, codes: Vec, scales: Scales, cell: int
 ) -> None:
-    """Add what was read of one more tile to a row's sum. `scales` are the tile's span and offset."""
-    earlier = load(panel.sums, at)
-    if plan.mix:
-        earlier = fma(scales[1], item(job.tile_sums, cell), earlier)
-        store(panel.sums, at, fma(codes, scales[0] * item(job.tile_gains, cell), earlier))
+    """Add it to the sum, or leave it for the equalizer."""
+    if len(job.equalizer) > 1:
+        store(panel.series, row * plan.lanes + strip * LANES, codes)
     else:
-        store(panel.sums, at, earlier + codes)
+        at = sums_at(plan, strip) + row * LANES
+        store(panel.sums, at, _scaled(job, plan, load(panel.sums, at), codes, scales, cell))
+
+
+@apart
+def equalize(job: Arrays, panel: Panel, plan: Plan, strips: int, block: int, rows: int, column: int) -> None:
+    """Filter what `convert` read of one tile, and add it to the sums."""
+    first = (block * plan.column_blocks + column) * plan.height
+    for strip in range(strips):
+        scales = _scales(panel, (strip * plan.column_blocks + column) * LANES)
+        for row in range(rows):
+            codes = filtered(panel.series, row * plan.lanes + strip * LANES, job.equalizer)
+            at = sums_at(plan, strip) + row * LANES
+            store(panel.sums, at, _scaled(job, plan, load(panel.sums, at), codes, scales, first + row))
 
 
 @apart
@@ -97,7 +124,7 @@ def _convert_fours(
 ) -> None:  # fmt: skip
     """Few sums come near the ADC's limits, and the others are only rounded."""
     height, width, columns, draws = plan.height, plan.width, plan.column_blocks, panel.draws
-    safe, fours, first_sum = unclipped(plan), rows >> 2, sums_at(plan, strip)
+    safe, fours = unclipped(plan), rows >> 2
     left, tile = plan.inputs - tiles[0] * width, (strip * columns + tiles[0]) * LANES
     at, cell, top = 3 * pair * LANES, (block * columns + tiles[0]) * height, 0
     for _ in range((tiles[1] - tiles[0]) * fours):  # one loop, which costs small tiles less than two
@@ -109,17 +136,17 @@ def _convert_fours(
         k, m = _radii(job, load(draws, at + 3 * LANES), load(panel.power, tile), cell + 2, top + 2)
         a, b = fma(i, load(draws, at + LANES), a), fma(j, load(draws, at + 2 * LANES), b)
         c, d = fma(k, load(draws, at + 4 * LANES), c), fma(m, load(draws, at + 5 * LANES), d)
-        scales, sums = (load(panel.spans, tile), load(panel.offsets, tile)), first_sum + top * LANES
+        scales = _scales(panel, tile)
         if simd.any_beyond((a, b, c, d), safe):
             _store_four(panel.currents, 0, (a, b, c, d))
             for row in range(4):
                 codes = _digitized(panel, plan, strip, load(panel.currents, row * LANES))
-                _keep(job, panel, plan, sums + row * LANES, codes, scales, cell + row)
+                _keep(job, panel, plan, strip, top + row, codes, scales, cell + row)
         else:
-            _keep(job, panel, plan, sums, simd.rint(a), scales, cell)
-            _keep(job, panel, plan, sums + LANES, simd.rint(b), scales, cell + 1)
-            _keep(job, panel, plan, sums + 2 * LANES, simd.rint(c), scales, cell + 2)
-            _keep(job, panel, plan, sums + 3 * LANES, simd.rint(d), scales, cell + 3)
+            _keep(job, panel, plan, strip, top, simd.rint(a), scales, cell)
+            _keep(job, panel, plan, strip, top + 1, simd.rint(b), scales, cell + 1)
+            _keep(job, panel, plan, strip, top + 2, simd.rint(c), scales, cell + 2)
+            _keep(job, panel, plan, strip, top + 3, simd.rint(d), scales, cell + 3)
         at, cell, top = at + 6 * LANES, cell + 4, top + 4
         if top == 4 * fours:
             at, cell = at + 3 * ((height + 1) // 2 - 2 * fours) * LANES, cell + height - 4 * fours
@@ -150,8 +177,8 @@ def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, row
                 current = normal(
                     panel.draws, 2 * (pair + (column - tiles[0]) * pairs) + row, variance, current
                 )
-                codes, at = _digitized(panel, plan, strip, current), sums_at(plan, strip) + row * LANES
-                _keep(job, panel, plan, at, codes, (load(panel.spans, tile), load(panel.offsets, tile)), cell)
+                codes = _digitized(panel, plan, strip, current)
+                _keep(job, panel, plan, strip, row, codes, _scales(panel, tile), cell)
 
 
 @apart

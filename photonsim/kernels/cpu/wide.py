@@ -10,7 +10,7 @@ from photonsim.kernels.cpu.light import draw_flicker, encode, encode_again, modu
 from photonsim.kernels.cpu.panel import Panel, locate, take_inputs
 from photonsim.kernels.cpu.plan import Arrays, Plan, extent, tasks
 from photonsim.kernels.cpu.row import Row, new_row
-from photonsim.kernels.cpu.tiles import add_noise, add_offsets, add_up, convert, sums_at
+from photonsim.kernels.cpu.tiles import add_noise, add_offsets, add_up, convert, equalize, sums_at
 from photonsim.kernels.jit import by_address
 from photonsim.kernels.shares import kernel_as_written
 from photonsim.kernels.simd import LANES, Floats, apart, floats, fma, inlined, item, load, store
@@ -70,13 +70,13 @@ def _prefetch_output(job: Arrays, panel: Panel, strips: int, first_row: int, row
 
 @apart
 def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Plan) -> None:
-    lanes = plan.vectors_at_once
+    lanes = plan.lanes
     begin, end = tasks(share, shares, plan)
     for task in range(begin, end):
         first, start, stop = extent(task, plan)
-        filled = min(lanes, plan.vectors - first)
-        strips = -(-filled // LANES)
-        locate(job, panel, plan, first, filled)
+        filled = min(plan.vectors_at_once, plan.vectors - first)
+        strips = -(-(filled + lanes - plan.vectors_at_once) // LANES)
+        locate(job, panel, plan, first, filled, strips)
         for block in range(start, stop):
             group, top = block // plan.row_blocks, block % plan.row_blocks * plan.height
             rows, fresh = min(plan.height, plan.outputs - top), block == start or top == 0
@@ -102,6 +102,8 @@ def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Pl
                         convert(job, panel, plan, some, block, rows, tiles)
                     else:
                         add_up(job, panel, plan, some, block, rows, tiles)
+                if len(job.equalizer) > 1:
+                    equalize(job, panel, plan, -(-filled // LANES), block, rows, column)
             for strip in range(0 if plan.by_tile else strips):
                 add_noise(job, panel, plan, strip, block, rows)
                 if plan.mix:
@@ -109,7 +111,7 @@ def _work(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: Pl
             _write(job, panel, plan, filled, group * plan.outputs + top, rows)
         for lane in range(filled):
             job.clips[2 * share] += int(item(panel.clipped, lane))
-            job.clips[2 * share + 1] += int(item(panel.clipped, lanes + lane))
+            job.clips[2 * share + 1] += int(item(panel.clipped, lanes + plan.own_reading + lane))
         for at in range(0, 2 * lanes, LANES):
             store(panel.clipped, at, floats(0.0))
 
@@ -121,7 +123,7 @@ def _start(share: int, shares: int, job: Arrays, panel: Panel, row: Row, plan: P
 
 @kernel_as_written
 def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
-    lanes, size = plan.vectors_at_once, max(plan.height, plan.width)
+    lanes, size = plan.lanes, max(plan.height, plan.width)
     strips, span = lanes // LANES, plan.tiles_at_once * plan.strips_at_once
     values = simd.workspace(strips * plan.inputs)
     light = values if plan.shared_light else simd.workspace(span * plan.width)
@@ -153,6 +155,7 @@ def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
         clipped=simd.workspace(3 * strips),
         draws=draws,
         independent=independent,
+        series=simd.workspace((size + 2) * strips),
         flicker=simd.workspace(strips * reused),
         knots=modulated.view(np.uint32),
         beyond=simd.workspace((before + after) * plan.inputs // LANES + 1),

@@ -70,7 +70,8 @@ def multiply(
     index = tl.int32 if max(optics.tiles.numel(), light.numel()) < _FEW_FOR_INT32 else tl.int64
     lanes, pairs_a_run = _ENCODED // channels, _power_of_two(pairs, 8, _PAIRS)
 
-    of_light, of_noise, stride = scaling.blur
+    of_light, of_noise, stride, equalizer = scaling.blur
+    assert equalizer == SHARP, "each of its taps is a pass"
     noise, coloured = (*_arguments(of_noise, device), stride), len(of_noise.weights) > 1
     folded, reused = lasers.folded(optics, scaling), lasers.reused(optics, scaling)
 
