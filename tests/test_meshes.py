@@ -106,6 +106,25 @@ def test_the_fused_decomposition_equals_lapacks(ports):
         assert all(x[n].numpy().tobytes() == y.tobytes() for x, y in zip(found, alone, strict=True))
 
 
+@pytest.mark.parametrize("shape", [(1, 8), (8, 2), (10, 64), (64, 3)])
+def test_a_tile_that_is_not_square_has_lapacks_norm(shape):
+    tiles = torch.randn(5, *shape)
+    torch.testing.assert_close(singular.spectral_norms(tiles), torch.linalg.matrix_norm(tiles.double(), 2))
+
+
+@pytest.mark.parametrize("encoding", ["auto", "static"])
+@pytest.mark.parametrize("name, inputs, outputs", [("mzi8", 8, 1), ("mzi8", 2, 8), ("mzi64", 64, 1)])
+def test_a_layer_smaller_than_its_mesh_is_about_as_accurate_as_a_full_one(name, inputs, outputs, encoding):
+    chip = ps.Chip.load(name)
+
+    def error(inputs, outputs):
+        layer, x = torch.nn.Linear(inputs, outputs, bias=False), torch.randn(256, inputs)
+        with torch.no_grad():
+            return rms(ps.compile(layer, chip, x, encoding=encoding)(x) - layer(x)) / rms(layer(x))
+
+    assert error(inputs, outputs) < 2 * error(chip.bank.inputs, chip.bank.outputs)
+
+
 @pytest.mark.parametrize("ports", [2, 3, 8, 64])
 def test_a_perfect_mesh_makes_any_matrix_in_float32(ports):
     weights = awkward_tiles(ports)[:10].clamp(-1, 1)

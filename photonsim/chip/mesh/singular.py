@@ -22,7 +22,7 @@ _MOST_PORTS = 64  # above which LAPACK is as quick
 _MOST_SWEEPS = 60
 _ORTHOGONAL = 4e-7  # a cosine between two columns that is nothing but rounding error
 _EMPTY = 2e-7  # and the length of a column, where the whole tile has the length 1
-_DEFICIENT = 1e-5  # a singular value over the largest, below which the tile lacks rank
+_DISTINCT = 1e-5  # of the largest singular value: the least gap between two, or between one and zero
 
 
 @inlined
@@ -118,9 +118,9 @@ def _decompose(share: int, shares: int, tiles: Floats, values: Array, left: Arra
 
 def _fused(tiles: Tensor, with_vectors: bool) -> tuple[Array, Array, Array] | None:
     """None where only torch can do the work, or can say what is wrong."""
-    if not threads.takes(tiles) or tiles.shape[-1] > _MOST_PORTS:
+    count, n, width = tiles.shape
+    if not threads.takes(tiles) or n != width or n > _MOST_PORTS:
         return None
-    count, n, _ = tiles.shape
     values, (left, right) = np.empty((count, n)), np.empty((2, count * with_vectors, n, n))
     shares = min(threads.threads_for(count * 60 * n**3), max(count, 1))
     threads.run(_decompose, shares, tiles.contiguous().numpy(), values, left, right)
@@ -139,18 +139,20 @@ def _by_lapack(tiles: Tensor) -> tuple[Array, Array, Array]:
 def decomposed(tiles: Tensor) -> tuple[Array, Array, Array]:
     """Uᵀ, Σ and Vᵀ in float64, for tiles on the host with the shape (count, N, N). Σ is descending.
 
-    LAPACK takes the tiles that lack rank, for which the kernel finds no whole U.
+    LAPACK takes the tiles whose factors are not unique. Where a tile lacks rank, the kernel finds no whole U.
+    Where singular values are equal, it may leave the whole tile to one mesh, and that is less accurate.
     """
     if (found := _fused(tiles, True)) is None:
         return _by_lapack(tiles)
-    if len(deficient := np.flatnonzero(found[1][:, -1] <= _DEFICIENT * found[1][:, 0])):
-        for factor, again in zip(found, _by_lapack(tiles[torch.from_numpy(deficient)]), strict=True):
-            factor[deficient] = again
+    gaps = -np.diff(found[1], append=0)
+    if len(ambiguous := np.flatnonzero(gaps.min(1) <= _DISTINCT * found[1][:, 0])):
+        for factor, again in zip(found, _by_lapack(tiles[torch.from_numpy(ambiguous)]), strict=True):
+            factor[ambiguous] = again
     return found
 
 
 def spectral_norms(tiles: Tensor) -> Tensor:
-    """The largest of each Σ."""
+    """The largest singular value of each tile, which need not be square."""
     if found := _fused(tiles, False):
         return torch.from_numpy(found[1][:, 0].copy())
     exact = tiles.double()
