@@ -122,7 +122,7 @@ def test_a_perfect_bank_gives_back_the_weights(kind):
         ps.Chip.load("ideal", {"cores": 2, "bank.inputs": 24}).fabricate(0),
         torch.randn(2, 19, 53),
     )
-    torch.testing.assert_close(programmed(matrices, 1, die, kind).believed, matrices)
+    torch.testing.assert_close(programmed(matrices, 1, die, kind).believed(matrices.shape), matrices)
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
@@ -132,7 +132,7 @@ def test_a_row_that_is_not_finite_is_found(bad, where, kind):
     matrices = torch.randn(1, 5, 40)
     matrices[0, 2, where] = bad
     program = programmed(matrices, 0.9, CHIP.fabricate(0), kind)
-    assert program.believed.isnan().any(-1).tolist() == [[False, False, True, False, False]]
+    assert program.believed(matrices.shape).isnan().any(-1).tolist() == [[False, False, True, False, False]]
     assert program.controls.isfinite().all()
 
 
@@ -140,12 +140,12 @@ def test_a_row_that_is_not_finite_is_found(bad, where, kind):
 def test_threads_change_no_control(kind):
     die, matrices = CHIP.fabricate(0), torch.randn(1, 1501, 1400)
     one = programmed(matrices, 0.8, die, kind)
-    believed = one.believed
+    believed = one.believed(matrices.shape)
     torch.set_num_threads(2)
     two = programmed(matrices, 0.8, die, kind)
     assert torch.equal(one.controls, two.controls)
     assert torch.equal(one.scales.sums, two.scales.sums)
-    assert torch.equal(believed, two.believed)
+    assert torch.equal(believed, two.believed(matrices.shape))
 
 
 @pytest.mark.parametrize(

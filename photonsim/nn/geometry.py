@@ -53,10 +53,10 @@ def autocast_kind(x: Tensor) -> str | None:
     return kind if torch.is_autocast_enabled(kind) else None
 
 
-def output_form(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Form:
-    """`geometry.empty_output`, which is remembered for calls of the same kind."""
+def output_form(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, kind: str | None) -> Form:
+    """`geometry.empty_output`, which is remembered for like calls. `kind` is that of `autocast_kind`."""
     call = (
-        geometry, (kind := autocast_kind(x)) and torch.get_autocast_dtype(kind),
+        geometry, kind and torch.get_autocast_dtype(kind),
         x.shape, x.dtype, x.is_cpu or x.device, weight.shape, weight.dtype, weight.is_cpu or weight.device,
         None if bias is None else (bias.shape, bias.dtype, bias.is_cpu or bias.device),
     )  # fmt: skip

@@ -72,8 +72,8 @@ def _by_vector(
     return of_x, of_weight, errors.sum(0).flatten() if wanted[2] else None
 
 
-def _without_autocast(x: Tensor) -> AbstractContextManager[None]:
-    return torch.autocast(kind, enabled=False) if (kind := autocast_kind(x)) else _AS_IT_IS
+def _without_autocast(kind: str | None) -> AbstractContextManager[None]:
+    return torch.autocast(kind, enabled=False) if kind else _AS_IT_IS
 
 
 def through_hardware(
@@ -82,8 +82,9 @@ def through_hardware(
     """The forward pass, with gradients off."""
     if layer.hardware.exact:
         return geometry.exact(x, weight, bias).clone(), None
-    shape, dtype = output_form(x, weight, bias, geometry)
-    with _without_autocast(x):
+    kind = autocast_kind(x)
+    shape, dtype = output_form(x, weight, bias, geometry, kind)
+    with _without_autocast(kind):
         output, program = layer.run(geometry.windows(x), weight, bias, *modes)
     output.resize_(*shape)  # a view would refuse an in-place activation
     return output if dtype == output.dtype else output.to(dtype), program
@@ -113,13 +114,13 @@ class OnHardware(torch.autograd.Function):
         for_x, _, _ = wanted = ctx.needs_input_grad[:3]
         taps = SHARP if program is None else layer.hardware.learned_taps(layer.reads, layer.backward == "die")
         on_chip, applied = layer.transposed is not None, weight
-        with _without_autocast(x):
+        with _without_autocast(autocast_kind(x)):
             if for_x and program is not None and not on_chip:
-                applied = (
-                    program.applied_by(layer.hardware.target) if layer.backward == "die" else program.believed
-                )
+                if layer.backward == "die":
+                    applied = program.applied_by(layer.hardware.target).reshape(weight.shape)
+                else:
+                    applied = program.believed(weight.shape)
                 program.awaited -= not torch._C._autograd._get_current_graph_task_keep_graph()
-                applied = applied.reshape(weight.shape)
                 applied = applied + (weight - weight.detach()) if torch.is_grad_enabled() else applied
             if taps != SHARP or (for_x and on_chip):
                 return *_by_vector(grad, x, weight, applied, taps, ctx), None

@@ -209,35 +209,45 @@ class PhotonicLayer:
     ) -> Program:  # fmt: skip
         state, program, hardware, key = self._state, self.program, self.hardware, encoding.control_key
         stale = state.fingerprint != fingerprint or state.solved_for != key
-        keeps_controls, vectors = training or with_gradients, windows.count
+        keeps_controls = training or with_gradients
         if program is not None and not stale and program.scales.rows.device == weight.device:
             if program.controls is not None or not (
-                keeps_controls or hardware.needs_controls(vectors, program)
+                keeps_controls or hardware.needs_controls(windows.count, program)
             ):
                 self._controls = program.controls if training else self._controls
                 return program
             keeps_controls = True  # they were missed once, for a gradient or as the die drifted
-        weights, changed = matrices(weight, windows.taps.shape[0]), stale and state.fingerprint is not None
         self.program, same_tiles = None, state.solved_for == key and state.fingerprint is not None
-        if program is not None and same_tiles and program.follows(weights):
+        if program is not None and same_tiles and program.follows(weight):
             state.fingerprint = None  # an interrupted update leaves controls that suit no weights
             program.update()
         else:
             for_errors = keeps_controls and (program is None or program.carried_errors)
             program, self._sender = None, Sender()  # let go of the old one first
-            tiling, start = encoding.tiling(weights, hardware.chip, state.first_core), self.controls
-            # The controls of its first weights are no start for others, if only inference has used them.
-            passing = hardware.loads_ahead and start is None and not (training or changed)
-            lean = not (keeps_controls or hardware.needs_controls(vectors)) and (
-                passing or (stale and not hardware.twin.bank(weights).remembers)
+            program = self._new_program(
+                weight, encoding, windows, stale, training, keeps_controls, for_errors
             )
-            program = Program.of(
-                weights, encoding, hardware.twin, tiling, start, stale, keeps_controls, for_errors,
-                hardware.load if lean else None,
-            )  # fmt: skip
-            self._controls = None if passing else program.controls
         self.program, state.fingerprint, state.solved_for = program, fingerprint, key
         self._tally.programmings += stale
+        return program
+
+    def _new_program(
+        self, weight: Tensor, encoding: Encoding, windows: Windows, stale: bool, training: bool,
+        keeps_controls: bool, for_errors: bool,
+    ) -> Program:  # fmt: skip
+        state, hardware, weights = self._state, self.hardware, matrices(weight, windows.taps.shape[0])
+        tiling, start = encoding.tiling(weights, hardware.chip, state.first_core), self.controls
+        # The controls of its first weights are no start for others, if only inference has used them.
+        changed = stale and state.fingerprint is not None
+        forgotten = hardware.loads_ahead and start is None and not (training or changed)
+        dispensable = forgotten or (stale and not hardware.twin.bank(weights).remembers)
+        needed = keeps_controls or hardware.needs_controls(windows.count)
+        program = Program.of(
+            weights, encoding, hardware.twin, tiling, start, stale, keeps_controls, for_errors,
+            hardware.load if dispensable and not needed else None,
+        )  # fmt: skip
+        program.follow(weight, weights)
+        self._controls = None if forgotten else program.controls
         return program
 
     def count(self, tiling: Tiling, vectors: int, passes: float) -> CallWork:

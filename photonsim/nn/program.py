@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -52,6 +52,7 @@ class Program:
     awaited: int = 0  # by how many calls, whose backward pass may yet use it as it is
     recording: Recording | None = None
     _recorded_for: object = None
+    _believed: Tensor | None = None
     _expected: Tensor | None = None  # the tiles that the twin expects, until the backward pass takes them
 
     @classmethod
@@ -86,12 +87,15 @@ class Program:
                 )
                 program._expect(sums)
                 program._expected = None if expected is None or expected.is_inference() else expected
-        program._recorded_for = _form(matrices)
         return program
 
-    def follows(self, matrices: Tensor) -> bool:
-        """Whether `update` would give the program of these weights, and disturb no one."""
-        return self.recording is not None and not self.awaited and self._recorded_for == _form(matrices)
+    def follow(self, weight: Tensor, matrices: Tensor) -> None:
+        """Its recording reads `matrices`, and so follows `weight` if they are a view of that."""
+        self._recorded_for = _form(weight) if matrices.untyped_storage() is weight.untyped_storage() else None
+
+    def follows(self, weight: Tensor) -> bool:
+        """Whether `update` would give the program of this weight, and disturb no one."""
+        return self.recording is not None and not self.awaited and self._recorded_for == _form(weight)
 
     def update(self) -> None:
         assert self.recording is not None
@@ -139,14 +143,15 @@ class Program:
     @property
     def carried_errors(self) -> bool:
         """Whether a backward pass has wanted `believed`, as none does of a network's first layer."""
-        return "believed" in vars(self)
+        return self._believed is not None
 
-    @cached_property
-    def believed(self) -> Tensor:
-        """The matrices that the twin expects."""
-        tiles, self._expected = self._expected, None
-        with replay.recorded(self.recording):
-            return self.applied_by(self.twin, tiles)
+    def believed(self, shape: torch.Size) -> Tensor:
+        """The weight that the twin expects, in this shape."""
+        if self._believed is None:
+            tiles, self._expected = self._expected, None
+            with replay.recorded(self.recording):
+                self._believed = replay.dense(self.applied_by(self.twin, tiles)).view(shape)
+        return self._believed if self._believed.shape == shape else self._believed.view(shape)
 
 
 def place_in_memory(tensor: Tensor) -> object:
@@ -154,5 +159,5 @@ def place_in_memory(tensor: Tensor) -> object:
     return tensor.untyped_storage()._cdata, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def _form(matrices: Tensor) -> object:
-    return place_in_memory(matrices), torch.get_num_threads()
+def _form(weight: Tensor) -> object:
+    return place_in_memory(weight), torch.get_num_threads()

@@ -30,14 +30,18 @@ def weights_held() -> Iterator[None]:
 
 
 def checksum(layer: str, weight: Tensor, inference: bool) -> int | Tensor:
-    """That of `streams`, for the weight of the layer with this name."""
+    """That of `streams`, for the weight of the layer with this name. Autograd must be off for it."""
     if (held := _held.get()) and layer in held:
         return held[layer]
     marks = inference and type(weight) is nn.Parameter and weight.is_cpu and not weight.is_inference()
-    found = _remembered(weight) if marks else streams.checksum(in_float32(weight))
+    found = _remembered(weight) if marks else _computed(weight)
     if held is not None:
         held[layer] = found
     return found
+
+
+def _computed(weight: Tensor) -> int | Tensor:
+    return streams.checksum(weight if weight.is_cpu and weight.dtype == torch.float32 else in_float32(weight))
 
 
 def _remembered(weight: Tensor) -> int | Tensor:
@@ -46,7 +50,7 @@ def _remembered(weight: Tensor) -> int | Tensor:
     earlier, found = vars(storage).get("_photonsim_checksum", (None, 0))
     if earlier != form or not torch._C._is_cow_tensor(weight):  # type: ignore[attr-defined]
         vars(storage).pop("_photonsim_checksum", None)
-        found = streams.checksum(in_float32(weight))
+        found = _computed(weight)
         # Any other holder of the memory might be a NumPy array, which writes behind torch's back.
         if weight._use_count() == 1 and torch._C._storage_Use_Count(storage._cdata) == 2:  # type: ignore[attr-defined]
             with suppress(RuntimeError):  # for memory that torch does not own, or shares with other processes

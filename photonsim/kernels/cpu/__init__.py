@@ -121,7 +121,7 @@ def prepared(windows: Windows, optics: Optics, scaling: Scaling) -> Multiply:
     run, shape = threads.Launcher(kernel.multiply), (samples, groups * outputs, spots)
 
     def multiply(source: Tensor, key: int, onto: Tensor | None) -> Reading:
-        out, clips = source.new_empty(shape) if onto is None else onto, np.zeros(2 * shares, np.int64)
+        out, clips = source.new_empty(*shape) if onto is None else onto, np.zeros(2 * shares, np.int64)
         arrays, scalars = list(constants), list(plan)  # several times quicker than `_replace`
         arrays[_SOURCE], arrays[_OUT], arrays[_CLIPS] = source.numpy().ravel(), out.numpy().ravel(), clips
         scalars[_KEY], scalars[_ADDS] = key, onto is not None
