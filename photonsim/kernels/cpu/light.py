@@ -31,7 +31,8 @@ def _drive(panel: Panel, plan: Plan, lanes: int, length: int, column: int, used:
             store(panel.runs, k * length + lane, level)
             store(panel.knots, at + k * LANES, knot(level, plan))
             clipped = clipped + over
-        add(panel.clipped, tally + lane, clipped)
+        if plan.may_clip:
+            add(panel.clipped, tally + lane, clipped)
 
 
 @inlined

@@ -162,6 +162,7 @@ def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, row
     for strip in range(strips[0], strips[1] if rows > 3 else 0):
         start, pair = light_at(plan, strips, tiles, strip), (strip - strips[0]) * wanted
         _convert_fours(job, panel, plan, strip, block, rows, tiles, start, pair)
+    safe = unclipped(plan)
     for row in range(rows - rows % 4, rows):  # those that are left over
         for column in range(*tiles):
             used, cell = min(width, plan.inputs - column * width), (block * columns + column) * height + row
@@ -177,7 +178,8 @@ def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, row
                 current = normal(
                     panel.draws, 2 * (pair + (column - tiles[0]) * pairs) + row, variance, current
                 )
-                codes = _digitized(panel, plan, strip, current)
+                beyond = simd.any_beyond((current,), safe)
+                codes = _digitized(panel, plan, strip, current) if beyond else simd.rint(current)
                 _keep(job, panel, plan, strip, row, codes, _scales(panel, tile), cell)
 
 

@@ -13,7 +13,7 @@ from photonsim.kernels.cpu.row import Row, new_row
 from photonsim.kernels.cpu.tiles import add_noise, add_offsets, add_up, convert, equalize, sums_at
 from photonsim.kernels.jit import by_address
 from photonsim.kernels.shares import kernel_as_written
-from photonsim.kernels.simd import LANES, Floats, apart, floats, fma, inlined, item, load, store
+from photonsim.kernels.simd import LANES, Floats, Span, apart, floats, fma, inlined, item, load, store
 
 
 @inlined
@@ -32,29 +32,39 @@ def _write_lane(out: Floats, target: int, sums: Floats, start: int, rows: int, a
         out[place] = out[place] + value if adds else value
 
 
+@inlined
+def _write_run(job: Arrays, panel: Panel, plan: Plan, lanes: Span, output: int, row: int) -> None:
+    """One row's outputs for some places of a sample, which are neighbours in a convolution."""
+    (first, stop), out, gain = lanes, job.out, item(job.gain, output) * np.float32(1 / plan.codes)
+    target = item(panel.targets, first) + output * len(job.places) - first
+    for lane in range(first - first % LANES, stop, LANES):
+        value = fma(load(panel.sums, sums_at(plan, lane // LANES) + row * LANES), gain, item(job.bias, output))
+        if first <= lane <= stop - LANES and not plan.adds:
+            store(out, target + lane, value)
+            continue
+        if plan.adds:
+            value = value + simd.load_lanes(out, target + lane, value, first - lane, stop - lane)
+        simd.store_lanes(out, target + lane, value, first - lane, stop - lane)
+
+
 @apart
 def _write(job: Arrays, panel: Panel, plan: Plan, filled: int, first_row: int, rows: int) -> None:
     """Scale the sums into the output, and clear them."""
-    sums, out, spots, unit = panel.sums, job.out, len(job.places), np.float32(1 / plan.codes)
-    for strip in range(-(-filled // LANES)):
-        start, lane, real = sums_at(plan, strip), 0, min(LANES, filled - strip * LANES)
+    sums, spots, lane = panel.sums, len(job.places), 0
+    while spots > 1 and lane < filled:
+        stop = min(filled, lane + spots - item(panel.spots, lane))
         for row in range(rows):
-            at, gain = start + row * LANES, item(job.gain, first_row + row) * unit
-            store(sums, at, fma(load(sums, at), gain, item(job.bias, first_row + row)))
-        while lane < real:  # through the runs of lanes that are of one sample
-            target = item(panel.targets, strip * LANES + lane) + first_row * spots
-            stop = min(real, lane + spots - item(panel.spots, strip * LANES + lane))
-            if spots == 1:
-                _write_lane(out, target, sums, start + lane, rows, plan.adds)
-            for row in range(rows if spots > 1 else 0):
-                at, value = target - lane + row * spots, load(sums, start + row * LANES)
-                if plan.adds:
-                    value = value + simd.load_lanes(out, at, value, lane, stop)
-                if stop - lane == LANES:
-                    store(out, at, value)
-                else:
-                    simd.store_lanes(out, at, value, lane, stop)
-            lane = stop
+            _write_run(job, panel, plan, (lane, stop), first_row + row, row)
+        lane = stop
+    for strip in range(-(-filled // LANES)):
+        start = sums_at(plan, strip)
+        if spots == 1:
+            for row in range(rows):
+                at, gain = start + row * LANES, item(job.gain, first_row + row) * np.float32(1 / plan.codes)
+                store(sums, at, fma(load(sums, at), gain, item(job.bias, first_row + row)))
+            for lane in range(min(LANES, filled - strip * LANES)):
+                target = item(panel.targets, strip * LANES + lane) + first_row
+                _write_lane(job.out, target, sums, start + lane, rows, plan.adds)
         for row in range(rows if plan.by_tile else rows + -rows % 4):
             store(sums, start + row * LANES, floats(0.0))
 
