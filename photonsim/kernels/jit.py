@@ -6,8 +6,9 @@ lies in the user's cache folder, under a digest of all the source that the kerne
 
 import ast
 import functools
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import platformdirs
 import xxhash
 from numba import types
 from numba.core import caching, cgutils, codegen, compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import templates
 from numba.extending import intrinsic, lower_getattr_generic, models, register_jitable, register_model
 
@@ -30,10 +32,11 @@ class _Draft(codegen.JITCodeLibrary):  # type: ignore[misc]
     """
 
     def _optimize_functions(self, module: Any) -> None:
-        """A helper is inlined only if it asks to be."""
+        """A helper that takes a tuple `by_address` is inlined only if it asks to be."""
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
-            if not function.is_declaration and b"alwaysinline" not in b" ".join(function.attributes):
+            asks = b"alwaysinline" in b" ".join(function.attributes)
+            if "Address" in function.name and not (asks or function.is_declaration):
                 function.add_function_attribute("noinline")
 
     def _optimize_final_module(self) -> None:
@@ -112,12 +115,24 @@ def by_address(_: Any, named: Any) -> Any:
     return _Address(named)(named), lambda _, builder, __, args: cgutils.alloca_once_value(builder, args[0])
 
 
+@contextmanager
+def _no_full_collections() -> Iterator[None]:
+    """A compilation would set off many, and each walks through all of torch's objects."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def kernel(function: Callable[..., Any], source: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile `function` at its first call with each set of types, unless an earlier process has.
 
     It is cached under the name and the file of `source`, if that is given.
     """
     compiled = numba.njit(function, nogil=True, error_model="numpy", **{"no_cfunc_wrapper": True} | options)
+    compiled.compile = global_compiler_lock(_no_full_collections()(compiled.compile))
     with suppress(RuntimeError):  # from platformdirs, for a user who has no home
         compiled._cache = _Cache(source or function)
     return compiled

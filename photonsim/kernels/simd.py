@@ -430,11 +430,12 @@ def prefetch_run(array: Floats, start: int, count: int) -> None:
 
 @intrinsic
 def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
-    """`array[start + offsets[first : first + LANES]]`, for an array of floats."""
+    """`array[start + offsets[first : first + LANES]]`, for floats. `offsets` holds words as their bits."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         base = _address(context, builder, signature, args)
-        table, result = _address(context, builder, signature, args, 2), _FLOATS(ir.Undefined)
+        table = builder.bitcast(_address(context, builder, signature, args, 2), _I32.as_pointer())
+        result = _FLOATS(ir.Undefined)
         for lane in map(_I32, range(LANES)):
             offset = builder.zext(builder.load(builder.gep(table, [lane])), ir.IntType(64))
             result = builder.insert_element(result, builder.load(builder.gep(base, [offset])), lane)

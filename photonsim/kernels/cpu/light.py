@@ -19,17 +19,15 @@ def reach(job: Arrays, plan: Plan) -> tuple[int, int]:
 
 @inlined
 def _drive(panel: Panel, plan: Plan, lanes: int, length: int, column: int, used: int, tally: int) -> None:
-    """Put a tile's values through the DAC: their levels go to `runs`, and their knots to `knots`."""
+    """Put a tile's values through the DAC. Levels go to `runs`, and knots for a while to `modulated`."""
     for lane in range(0, lanes, LANES):
-        at, tile = (
-            column * plan.width * LANES + lane * plan.inputs,
-            column * LANES + lane * plan.column_blocks,
-        )
+        at = column * plan.width * LANES + lane * plan.inputs
+        tile = column * LANES + lane * plan.column_blocks
         zero, slope, clipped = load(panel.zeros, tile), load(panel.slopes, tile), floats(0.0)
         for k in range(used):
             level, over = dac((load(panel.values, at + k * LANES) - zero) * slope, plan)
             store(panel.runs, k * length + lane, level)
-            store(panel.knots, at + k * LANES, knot(level, plan))
+            store(panel.modulated, at + k * LANES, simd.as_floats(knot(level, plan)))
             clipped = clipped + over
         if plan.may_clip:
             add(panel.clipped, tally + lane, clipped)
@@ -41,14 +39,12 @@ def _distort(job: Arrays, panel: Panel, plan: Plan, lanes: int, run: int, start:
     if simd.TABLE - LANES < plan.knots <= simd.TABLE:
         table = simd.table(job.modulation, curve, plan.knots)
         for lane in range(0, lanes, LANES):
-            add(panel.runs, run + lane, simd.look_up(table, load(panel.knots, start + lane * plan.inputs)))
+            knots = simd.as_words(load(panel.modulated, start + lane * plan.inputs))
+            add(panel.runs, run + lane, simd.look_up(table, knots))
     else:
         for lane in range(0, lanes if plan.knots else 0, LANES):
-            add(
-                panel.runs,
-                run + lane,
-                simd.gather(job.modulation, curve, panel.knots, start + lane * plan.inputs),
-            )
+            error = simd.gather(job.modulation, curve, panel.modulated, start + lane * plan.inputs)
+            add(panel.runs, run + lane, error)
 
 
 @inlined
@@ -70,10 +66,8 @@ def _blur(job: Arrays, panel: Panel, plan: Plan, lanes: int, length: int, column
         tap = step + (0 <= own <= step)
         lag, weight = (tap - own, item(job.light_weights, tap) * codes) if others else (0, np.float32(0))
         for lane in range(0, lanes, LANES):
-            at, total = (
-                column * plan.width * LANES + lane * plan.inputs,
-                floats(plan.idle_light if used < plan.width else 0.0),
-            )
+            at = column * plan.width * LANES + lane * plan.inputs
+            total = floats(plan.idle_light if used < plan.width else 0.0)
             for k in range(used):
                 run = k * length + lane
                 light = load(panel.modulated, at + k * LANES) if step else load(panel.runs, run) * main

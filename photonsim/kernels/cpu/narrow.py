@@ -43,8 +43,8 @@ class _Memory(NamedTuple):
     dark: Floats  # the light at a level of 0
     light: Floats
     repeated: Floats  # each tile's light once for each row, where several rows fit in a vector
-    last: Floats  # the end of the weights, and zeros after it
     starts: Ints  # where in that each four vectors of a row block's weights find their light
+    last: Floats  # the end of the weights, and zeros after it
     currents: Floats  # these eight have a figure for each row of each tile
     idle: Floats  # what leaks through the unused channels
     variances: Floats
@@ -109,11 +109,8 @@ def _encode(job: Arrays, memory: _Memory, plan: Plan, vector: int, block: int) -
     _draw(job, memory, plan, vector, 2 * (block - turn) * columns * pairs, columns * pairs)
     for column in range(columns):
         for k in range(0, width, LANES):
-            drawn = (
-                floats(item(normals, 2 * pairs * other))
-                if plan.coherent
-                else load(normals, 2 * pairs * other + k)
-            )
+            at = 2 * pairs * other
+            drawn = floats(item(normals, at)) if plan.coherent else load(normals, at + k)
             store(light, column * width + k, drawn * spread)
         other = other + 1 if other + 1 < columns else 0
     keys = np.int64(item(memory.keys, 0)), np.int64(item(memory.keys, LANES))
@@ -129,9 +126,8 @@ def _encode(job: Arrays, memory: _Memory, plan: Plan, vector: int, block: int) -
             some = load_some(light, column * width + k, used - k)
             sums = fma(some, some, sums) if plan.coherent else sums + some
         power = simd.total(sums) + np.float32(plan.idle_light if used < width else 0)
-        _for_its_rows(
-            memory.powers, plan, column, max(power if plan.coherent else power * codes, np.float32(0))
-        )
+        power = power if plan.coherent else power * codes
+        _for_its_rows(memory.powers, plan, column, max(power, np.float32(0)))
 
 
 @inlined
@@ -223,24 +219,17 @@ def _prepare(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) ->
         used, first = min(width, plan.inputs - column * width), (block * columns + column) * height
         for top in range(0, rows, LANES):
             start, left = (first + top) * width, min(LANES, rows - top)
-            store(
-                memory.currents,
-                column * height + top,
-                _currents(job.tiles, start, left, memory, column * width, used, width),
-            )
+            currents = _currents(job.tiles, start, left, memory, column * width, used, width)
+            store(memory.currents, column * height + top, currents)
     for top in range(0, rows if plan.inputs % width else 0, LANES):
-        store(
-            memory.idle,
-            (columns - 1) * height + top,
-            load_some(job.idle, block * height + top, rows - top) * plan.codes,
-        )
+        idle = load_some(job.idle, block * height + top, rows - top)
+        store(memory.idle, (columns - 1) * height + top, idle * plan.codes)
     for column in range(columns if plan.folded_rin else 0):
         used, first = min(width, plan.inputs - column * width), (block * columns + column) * height * width
         squares = floats(0.0)
         for k in range(0, used, LANES):
-            parts = load_some(memory.light, column * width + k, used - k) * load_some(
-                job.tiles, first + k, used - k
-            )
+            light = load_some(memory.light, column * width + k, used - k)
+            parts = light * load_some(job.tiles, first + k, used - k)
             squares = fma(parts, parts, squares)
         memory.unlit[np.uint64(column * height)] = item(job.dark, 0) + plan.folded_rin * simd.total(squares)
 
@@ -251,9 +240,8 @@ def _detect(job: Arrays, memory: _Memory, plan: Plan, block: int, rows: int) -> 
     height, count, normals = plan.height, plan.column_blocks * plan.height, memory.normals
     for column in range(plan.column_blocks if plan.by_tile and height % 2 else 0):  # each has a spare draw
         for top in range(0, height, LANES):
-            simd.store_some(
-                normals, column * height + top, load(normals, column * (height + 1) + top), height - top
-            )
+            drawn = load(normals, column * (height + 1) + top)
+            simd.store_some(normals, column * height + top, drawn, height - top)
     clipped, packed, safe = floats(0.0), _packed(plan), unclipped(plan)
     for at in range(0, count, LANES):
         here, left = block * count + at, count - at
@@ -305,18 +293,24 @@ def _write(job: Arrays, memory: _Memory, plan: Plan, vector: int, first_row: int
             job.out[at] = job.out[at] + value if plan.adds else value
 
 
-@apart
-def _work(share: int, shares: int, job: Arrays, memory: _Memory, row: Row, spare: Row, plan: Plan) -> None:
-    height, columns = plan.height, plan.column_blocks
+@inlined
+def _lay_out(job: Arrays, memory: _Memory, plan: Plan) -> None:
+    """What is the same for all row blocks. Lanes past the last tile have the numbers of no row."""
+    height, columns, cells = plan.height, plan.column_blocks, plan.height * plan.width
     for column in range(columns + 1):
         for top in range(0, height, LANES):
             store(memory.unlit, column * height + top, load_some(job.dark, top, height - top))
             numbers = simd.to_floats(simd.lane_numbers() + (top if column < columns else height))
             store(memory.numbers, column * height + top, numbers)
-    cells = height * plan.width
     for part in range(len(memory.starts)):
         at = part * 4 * LANES
         memory.starts[part] = at if cells % (4 * LANES) else at // cells * LANES
+
+
+@apart
+def _work(share: int, shares: int, job: Arrays, memory: _Memory, row: Row, spare: Row, plan: Plan) -> None:
+    height, columns = plan.height, plan.column_blocks
+    _lay_out(job, memory, plan)
     pairs = (height + 1) // 2 * (columns if plan.by_tile else 1)  # of draws, for a row block
     begin, end = tasks(share, shares, plan)
     for task in range(begin, end):
@@ -330,11 +324,10 @@ def _work(share: int, shares: int, job: Arrays, memory: _Memory, row: Row, spare
                 clipped = int(simd.total(fetch(job, row, plan, vector, group)))
                 job.clips[2 * share] += 0 if top else clipped
                 for column in range(columns):
-                    span = 0 if plan.one_span else column
-                    _for_its_rows(
-                        memory.spans, plan, column, item(row.spans, span) if plan.mix else np.float32(1)
-                    )
-                    _for_its_rows(memory.offsets, plan, column, item(row.offsets, span))
+                    tile = 0 if plan.one_span else column
+                    span = item(row.spans, tile) if plan.mix else np.float32(1)
+                    _for_its_rows(memory.spans, plan, column, span)
+                    _for_its_rows(memory.offsets, plan, column, item(row.offsets, tile))
             if fresh or (plan.knots and plan.cores > 1):
                 modulate(job, row, plan, source * columns, memory.modulated, 0)
                 if plan.blurs:

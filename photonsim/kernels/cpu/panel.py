@@ -53,7 +53,6 @@ class Panel(NamedTuple):
     independent: Floats  # draws before they are filtered
     series: Floats  # for a filter: each of a tile's draws, or each row's readings, in the order of time
     flicker: Floats  # the lasers' noise in the first row block, where the others reuse it
-    knots: Words  # the memory of `modulated`, which holds these while a tile is modulated
     beyond: Floats  # the light of the vectors before and after the panel that reach into it
     runs: Floats  # each input of a tile in the order of time, with those: the first's lie before the start
     darks: Floats  # the light of each at a level of 0

@@ -63,7 +63,10 @@ def _store_four(array: Floats, at: int, values: Four) -> None:
 
 @inlined
 def _radii(job: Arrays, squared: Vec, power: Vec, cell: int, row: int) -> tuple[Vec, Vec]:
-    """That of a draw, times the rms noise of each of two rows. `cell` counts the rows of all tiles."""
+    """That of a draw, times the rms noise of each of two rows. `cell` counts the rows of all tiles.
+
+    The two roots are taken in different parts of the processor, so neither waits for the other.
+    """
     upper = fma(power, item(job.shot, cell), item(job.dark, row))
     lower = fma(power, item(job.shot, cell + 1), item(job.dark, row + 1))
     return simd.sqrt(squared * upper), simd.rough_root(squared * lower)
@@ -88,9 +91,8 @@ def _scaled(job: Arrays, plan: Plan, earlier: Vec, codes: Vec, scales: Scales, c
     """A row's sum with what was read of one more tile."""
     if not plan.mix:
         return fma(codes, scales[0], earlier)
-    return fma(
-        codes, scales[0] * item(job.tile_gains, cell), fma(scales[1], item(job.tile_sums, cell), earlier)
-    )
+    earlier = fma(scales[1], item(job.tile_sums, cell), earlier)
+    return fma(codes, scales[0] * item(job.tile_gains, cell), earlier)
 
 
 @inlined
@@ -172,12 +174,11 @@ def convert(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, row
                 for k in range(used):
                     part = load(panel.light, start + k * LANES) * item(job.tiles, cell * width + k)
                     current, squares = current + part, fma(part, part, squares)
-                tile, pair = (strip * columns + column) * LANES, (strip - strips[0]) * wanted
+                tile = (strip * columns + column) * LANES
+                pair = (strip - strips[0]) * wanted + (column - tiles[0]) * pairs
                 variance = fma(load(panel.power, tile), item(job.shot, cell), item(job.dark, row))
                 variance = fma(squares, plan.folded_rin, variance) if plan.folded_rin else variance
-                current = normal(
-                    panel.draws, 2 * (pair + (column - tiles[0]) * pairs) + row, variance, current
-                )
+                current = normal(panel.draws, 2 * pair + row, variance, current)
                 beyond = simd.any_beyond((current,), safe)
                 codes = _digitized(panel, plan, strip, current) if beyond else simd.rint(current)
                 _keep(job, panel, plan, strip, row, codes, _scales(panel, tile), cell)
@@ -189,10 +190,8 @@ def add_up(job: Arrays, panel: Panel, plan: Plan, strips: Span, block: int, rows
     width, size, (first, last) = plan.width, plan.height * plan.width, tiles
     for strip in range(*strips):
         for top in range(0, rows, 4):
-            four, start = (
-                _load_four(panel.sums, sums_at(plan, strip) + top * LANES),
-                light_at(plan, strips, tiles, strip),
-            )
+            four = _load_four(panel.sums, sums_at(plan, strip) + top * LANES)
+            start = light_at(plan, strips, tiles, strip)
             row = (block * plan.column_blocks + first) * size + top * width
             if strip == 0:  # a share of the tiles that come next
                 ahead = (block * plan.column_blocks + last) * size + top * width * (last - first)

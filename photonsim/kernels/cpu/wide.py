@@ -38,7 +38,9 @@ def _write_run(job: Arrays, panel: Panel, plan: Plan, lanes: Span, output: int, 
     (first, stop), out, gain = lanes, job.out, item(job.gain, output) * np.float32(1 / plan.codes)
     target = item(panel.targets, first) + output * len(job.places) - first
     for lane in range(first - first % LANES, stop, LANES):
-        value = fma(load(panel.sums, sums_at(plan, lane // LANES) + row * LANES), gain, item(job.bias, output))
+        value = fma(
+            load(panel.sums, sums_at(plan, lane // LANES) + row * LANES), gain, item(job.bias, output)
+        )
         if first <= lane <= stop - LANES and not plan.adds:
             store(out, target + lane, value)
             continue
@@ -167,9 +169,8 @@ def multiply(share: int, shares: int, job: Arrays, plan: Plan) -> None:
         independent=independent,
         series=simd.workspace((size + 2) * strips),
         flicker=simd.workspace(strips * reused),
-        knots=modulated.view(np.uint32),
         beyond=simd.workspace((before + after) * plan.inputs // LANES + 1),
         runs=simd.workspace(lead + plan.width * (strips + (before + after) // LANES + 1))[lead * LANES :],
-        darks=np.empty(plan.width, np.float32),
+        darks=simd.workspace(plan.width // LANES + 1),
     )
     _start(share, shares, job, panel, new_row(plan), plan)
