@@ -13,7 +13,7 @@ from photonsim.chip import Chip, activations, link
 from photonsim.chip.channel import Channel
 from photonsim.chip.die import Die
 from photonsim.chip.expected import Expected
-from photonsim.chip.modulators import Modulators
+from photonsim.chip.modulators import Modulators, modulation_errors
 from photonsim.chip.settling import Held
 from photonsim.kernels.job import Scaling
 from photonsim.kernels.passes import Call, Pass
@@ -123,6 +123,10 @@ class Hardware(ABC):
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._held = Held(state.get("held"), (object(),) * self.chip.cores)
+
+    @cached_property
+    def believed_modulation(self) -> Tensor:
+        return modulation_errors(self.twin, self.twin)
 
     @cached_property
     def expected(self) -> Expected:

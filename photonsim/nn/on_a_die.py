@@ -14,52 +14,22 @@ from torch import Tensor
 
 from photonsim.chip import layers, link, self_heating
 from photonsim.chip.banks import Circumstances, Results
-from photonsim.chip.channel import Channel
 from photonsim.chip.die import Die
 from photonsim.chip.expected import FAR, rms, weight_errors
 from photonsim.chip.modulators import modulation_errors
 from photonsim.chip.self_heating import USUAL_LIGHT
 from photonsim.chip.tiling import Tiling
-from photonsim.devices.converter import adc_steps
 from photonsim.kernels import heating, replay, streams
-from photonsim.kernels.job import Optics, Scaling
-from photonsim.kernels.lasers import SLIGHT_RIN
-from photonsim.kernels.passes import Call, Pass, send
+from photonsim.kernels.job import Optics
+from photonsim.kernels.passes import Call, Pass
 from photonsim.kernels.transfers import uploaded
 from photonsim.nn.hardware import Hardware
 from photonsim.nn.program import Loading, Pieces, Program
+from photonsim.nn.reads import send_reads
 
-_DITHERING = 0.5  # of an ADC step: noise of this rms makes rounding act as independent noise
-_COARSE_BITS = 4  # up to which the best range of an ADC clips many single reads
-_FINEST_BITS = 24
 _SLIGHT_HEATING = 0.05  # of that which makes a ring bistable: a weight is then linear in its mean light
 _LEAST_SAMPLED, _MOST_SAMPLED = 32, 4096  # vectors of a pass, for its mean light
 _MANY_VECTORS = 2048  # beside whose multiply it costs little to solve the rings again
-
-
-def _averaged(
-    optics: Optics, channel: Channel, scaling: Scaling, reads: int
-) -> tuple[Optics, Channel] | None:
-    """Optics and a channel whose one read has the mean and covariance of the mean of `reads`, if any do.
-
-    The ADC's rounding averages out only where the detectors' noise dithers it, even in the dark. Its clipping
-    must not depend on that noise.
-    """
-    if scaling.adc_bits and scaling.adc_bits <= _COARSE_BITS:
-        return None
-    step = scaling.adc_range / adc_steps(scaling.adc_bits) if scaling.adc_bits else 0.0
-    darks = optics.dark.tolist() if isinstance(optics.dark, Tensor) else [optics.dark]
-    dithers = _DITHERING * step <= min(darks) ** 0.5 and max(darks) ** 0.5 <= scaling.adc_range / 3
-    if optics.rin > SLIGHT_RIN or (step and not dithers):
-        return None
-    rounding, gain = step**2 / 12, channel.averaged(reads)[1]
-    white = round(rounding / (sum(darks) / len(darks) + rounding), 2) if rounding else 0.0
-    mean = optics._replace(
-        shot=replay.computed(torch.mul, optics.shot, gain),
-        dark=optics.dark * gain + rounding / reads,
-        rin=optics.rin * gain,
-    )
-    return mean, channel.averaged(reads, white)[0]
 
 
 class DieHardware(Hardware):
@@ -139,7 +109,7 @@ class DieHardware(Hardware):
             program.loading = Loading(self._conditions(program))
         for one in passes:
             optics = self._heated(call, program, one, reads, lit) if self._heating else self._usual(program)
-            self._send(call, one, optics, reads, lit)
+            send_reads(self, self._channel, call, one, optics, reads, lit)
         if self.die.remainder:
             replay.repeated(
                 self._hold, program, program.loading.last if program.controls is None else program.controls
@@ -197,47 +167,6 @@ class DieHardware(Hardware):
 
     def _interpolates(self, vectors: int) -> bool:
         return self._heating <= _SLIGHT_HEATING and vectors < _MANY_VECTORS
-
-    def _send(self, call: Call, one: Pass, optics: Optics, reads: int, lit: bool) -> None:
-        if lit:
-            optics = optics._replace(modulation=optics.modulation[..., :0])
-        channel, believed, equalizer = self._channel, self.believed_channel, self.equalizer(reads)
-        if reads > 1 and (averaged := _averaged(optics, channel, one.scaling, reads)) is not None:
-            scaling = one.scaling._replace(adc_bits=one.scaling.adc_bits and _FINEST_BITS)
-            one, believed = one._replace(scaling=scaling, tallied=reads), believed.averaged(reads)[0]
-            (optics, channel), reads = averaged, 1
-        for read in channel.reads(reads, equalizer):
-            send(call, one.read(read), optics)
-        if self.link.offset:
-            offset, exact = self._offset(one, optics, lit)
-            for read in believed.reads(reads, equalizer):
-                send(call, offset.read(read), exact)
-
-    def _offset(self, one: Pass, optics: Optics, lit: bool) -> tuple[Pass, Optics]:
-        """Takes off the offset that the twin expects: the light through equal weights, read exactly."""
-        lift, (*_, columns, _, width) = self.link.lift, optics.tiles.shape
-        idle = columns * width - one.windows.taps.shape[1]
-        modulation = self._believed_modulation[..., : 0 if lit else None]
-        exact = optics._replace(
-            tiles=torch.full_like(optics.tiles, lift),
-            shot=torch.zeros_like(optics.shot),
-            idle_current=torch.full_like(optics.idle_current, lift * idle * self.floor),
-            modulation=uploaded(modulation, optics.tiles.device),
-            dark=0.0,
-            rin=0.0,
-        )
-        scaling, block = one.scaling, one.scaling.block
-        scaling = scaling._replace(
-            adc_bits=None,
-            gain=replay.computed(torch.neg, scaling.gain),
-            bias=torch.zeros_like(scaling.bias),
-            block=None if block is None else block._replace(of_origin=0.0, of_span=0.0),
-        )
-        return one._replace(scaling=scaling, tallied=0), exact
-
-    @cached_property
-    def _believed_modulation(self) -> Tensor:
-        return modulation_errors(self.twin, self.twin)
 
     def needs_controls(self, vectors: int, program: Program | None = None) -> bool:
         if self._jitters or self.metered or (self._heating and not self._interpolates(vectors)):
