@@ -31,13 +31,15 @@ class _Draft(codegen.JITCodeLibrary):  # type: ignore[misc]
     numba would do both for each helper, and again for each helper that calls it.
     """
 
-    def _optimize_functions(self, module: Any) -> None:
+    def add_ir_module(self, module: Any) -> None:
         """A helper that takes a tuple `by_address` is inlined only if it asks to be."""
-        module.data_layout = self._codegen._data_layout
         for function in module.functions:
-            asks = b"alwaysinline" in b" ".join(function.attributes)
-            if "Address" in function.name and not (asks or function.is_declaration):
-                function.add_function_attribute("noinline")
+            if "Address" in function.name and function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -70,7 +72,9 @@ def _compiler(library: type) -> type:
 
 
 _Drafter, AS_WRITTEN = _compiler(_Draft), {"pipeline_class": _compiler(_AsWritten)}
-helper = functools.partial(register_jitable, error_model="numpy", pipeline_class=_Drafter)
+helper = functools.partial(
+    register_jitable, error_model="numpy", pipeline_class=_Drafter, no_cfunc_wrapper=True
+)
 """Makes a decorator, from numba's options, for a function that kernels call. Python can call it too."""
 draft = numba.njit(
     error_model="numpy", pipeline_class=_Drafter, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True
