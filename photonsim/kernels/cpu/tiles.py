@@ -12,6 +12,7 @@ from photonsim.kernels.cpu.plan import Arrays, Plan, adc, unclipped
 from photonsim.kernels.gaussian import normal
 from photonsim.kernels.simd import LANES, Floats, Span, Vec, apart, floats, fma, inlined, item, load, store
 
+_ROWS_AHEAD, _WEIGHTS_AHEAD = 256, 512  # by which their figures are asked for before they are needed
 Four = tuple[Vec, Vec, Vec, Vec]
 Scales = tuple[Vec, Vec]  # a tile's span, and what multiplies its sums of weights
 
@@ -130,6 +131,11 @@ def _convert_fours(
     left, tile = plan.inputs - tiles[0] * width, (strip * columns + tiles[0]) * LANES
     at, cell, top = 3 * pair * LANES, (block * columns + tiles[0]) * height, 0
     for _ in range((tiles[1] - tiles[0]) * fours):  # one loop, which costs small tiles less than two
+        simd.prefetch(job.shot, cell + _ROWS_AHEAD)
+        simd.prefetch(job.tile_gains, cell + _ROWS_AHEAD)
+        simd.prefetch(job.tile_sums, cell + _ROWS_AHEAD)
+        for part in range(0, 4 * width, 2 * LANES):
+            simd.prefetch_near(job.tiles, (cell + 4) * width + part + _WEIGHTS_AHEAD, 2)
         four, used = _zeros(), width
         if left < width:
             four, used = _load_four(panel.idle, top * LANES), left
