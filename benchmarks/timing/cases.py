@@ -29,6 +29,19 @@ def _tanh_mlp():
     return nn.Sequential(*(nn.Tanh() if isinstance(part, nn.ReLU) else part for part in _mlp("relu")))
 
 
+class _OwnClass(nn.Module):
+    """Its `forward` is not one that photonsim knows, so each call of torch is watched."""
+
+    def __init__(self, build):
+        super().__init__()
+        self.layers = nn.ModuleList(build())
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
 def _uniform(*shape):
     return lambda batch: torch.rand(batch, *shape)
 
@@ -38,13 +51,16 @@ def _normal(*shape):
 
 
 _mlp = partial(ps.models.mlp, [784, 1024, 1024, 10])
+_small = partial(ps.models.mlp, [64] * 7 + [10])
 MODELS: dict[str, tuple[Callable, Callable]] = {  # what builds each, and what draws a batch for it
     "cnn4": (partial(ps.models.cnn4, "relu"), _uniform(1, 28, 28)),
     "cnn4, MZM": (ps.models.cnn4, _uniform(1, 28, 28)),
     "MLP": (partial(_mlp, "relu"), _uniform(784)),
     "MLP, MZM": (_mlp, _uniform(784)),
     "MLP, signed": (_tanh_mlp, _normal(784)),
-    "small MLP, MZM": (partial(ps.models.mlp, [64] * 7 + [10]), _uniform(64)),
+    "small MLP, MZM": (_small, _uniform(64)),
+    "small MLP, MZM, own class": (partial(_OwnClass, _small), _uniform(64)),
+    "MLP, own class": (partial(_OwnClass, partial(_mlp, "relu")), _uniform(784)),
     "MLP 777-1001-333-11": (partial(ps.models.mlp, [777, 1001, 333, 11], "relu"), _uniform(777)),
     "depthwise": (partial(nn.Conv2d, 128, 128, 3, padding=1, groups=128), _uniform(128, 28, 28)),
     "strided": (partial(nn.Conv2d, 64, 128, 3, stride=2, padding=1), _uniform(64, 56, 56)),
@@ -148,6 +164,7 @@ SECTIONS = {  # a title, and cases
         [
             _held_to(2.5, "small MLP, MZM", "bank16", 64, training=True),
             _held_to(5, "small MLP, MZM", "mrr16", 64, training=True),
+            Case("small MLP, MZM, own class", "bank16", 64, training=True, sizes=(1,)),
         ],
     ),
     "models": (
@@ -156,7 +173,12 @@ SECTIONS = {  # a title, and cases
     ),
     "batches": (
         "Small batches",
-        [_held_to(3, "MLP", "bank16", 1), Case("MLP", "bank16", 32), Case("cnn4", "bank16", 1)],
+        [
+            _held_to(3, "MLP", "bank16", 1),
+            Case("MLP, own class", "bank16", 1, sizes=(1,)),
+            Case("MLP", "bank16", 32),
+            Case("cnn4", "bank16", 1),
+        ],
     ),
     "chips": (
         "Tiles, banks and readouts",

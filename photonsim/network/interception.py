@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from photonsim.chip.die import Die
 from photonsim.errors import InputError
 from photonsim.kernels.threads import eager
-from photonsim.network import checkpoints
+from photonsim.network import chains, checkpoints
 from photonsim.network.inputs import Inputs
 from photonsim.network.operations import OPERATIONS
 from photonsim.network.origins import Origin, Origins, Source
@@ -39,7 +39,7 @@ class Scope:
         self.runtime, self.name, self.module = runtime, name, module
         self.makes_weights = "parametrizations" in name.split(".")
         own = vars(module).get("forward")
-        self._own: Callable[..., Any] | None = own._own if isinstance(own, Scope) else own
+        self.own: Callable[..., Any] | None = own.own if isinstance(own, Scope) else own
         vars(module).update(
             _replicate_for_data_parallel=_refuse_replica, __prepare_scriptable__=_refuse_graph
         )
@@ -55,7 +55,7 @@ class Scope:
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
-        return self._own or MethodType(type(self.module).forward, self.module)
+        return self.own or MethodType(type(self.module).forward, self.module)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -80,6 +80,8 @@ class Scope:
         if self.runtime.hardware.exact and not self.runtime.metered:
             return self.__wrapped__(*args, **kwargs)
         interceptor = Interceptor(self.runtime)
+        if not kwargs and (links := chains.links(self, args)) is not None:
+            return interceptor.through(links, *args)
         return interceptor.run(interceptor.within, self, self.__wrapped__, args, kwargs)
 
 
@@ -112,11 +114,12 @@ class Interceptor(TorchFunctionMode):
     """One forward pass of a compiled model."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.origins = runtime, Origins(runtime.root, runtime.names.stored)
+        self.runtime = runtime
         self.scopes: list[Scope] = []
         self.neuron_dim: int | None = None  # of the latest layer's output
 
     def run(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.origins = Origins(self.runtime.root, self.runtime.names.stored)
         token = _current.set(self)
         try:
             with self:
@@ -124,6 +127,13 @@ class Interceptor(TorchFunctionMode):
         finally:
             _current.reset(token)
             self.origins.keep_cached()
+
+    def through(self, links: list[tuple[Scope, chains.Link]], x: Tensor) -> Tensor:
+        """In place of `run`."""
+        for scope, link in links:
+            self.scopes = [scope]
+            x = link(self, scope, x)
+        return x
 
     def within(self, scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.scopes.append(scope)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from photonsim.network.interception import Interceptor
 
 
-_DENSE = Dense()
+DENSE = Dense()
 
 
 def _plain(tensor: Any) -> bool:
@@ -22,7 +22,7 @@ def _plain(tensor: Any) -> bool:
 def linear(chip: "Interceptor", input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     if weight.ndim != 2 or not (_plain(input) and _plain(weight)):
         return NotImplemented
-    return chip.multiply(chip.name_of(weight), input, weight, bias, _DENSE)
+    return chip.multiply(chip.name_of(weight), input, weight, bias, DENSE)
 
 
 def _applies(chip: "Interceptor", weight: Tensor, x: Tensor) -> bool:
@@ -48,7 +48,7 @@ def _product(chip: "Interceptor", left: Tensor, right: Tensor, bias: Tensor | No
     per_output = not by_column and bias is not None and bias.shape == weight.shape[:1]
     if by_column:
         chip.same_light(right, x := right.mT)
-    output = chip.multiply(name, x, weight, bias if per_output else None, _DENSE)
+    output = chip.multiply(name, x, weight, bias if per_output else None, DENSE)
     if by_column:
         output, chip.neuron_dim = output.mT.contiguous(), -2
     return output if bias is None or per_output else output + bias.to(output.dtype).expand_as(output)
